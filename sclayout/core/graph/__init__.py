@@ -1,0 +1,1 @@
+"""Sparse graphs over cells: building, checking and coarsening them."""

@@ -1,0 +1,98 @@
+"""Sparse cell graphs from neighbour lists, and back."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sclayout.core.matrices import numeric, require_finite
+from sclayout.core.neighbors.clusters import Neighbors, starts_of
+from sclayout.core.runtime.workers import Workers
+
+Graph = sparse.csr_array
+_ROWS = 1 << 14
+
+
+def csr(weights: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int) -> Graph:
+    """A float32 CSR array with int32 indices, the one layout that kernels are compiled for."""
+    if starts[-1] >= 2**31:
+        raise ValueError(f"The graph has {starts[-1]:,} edges, and at most 2^31 are supported. Use fewer neighbours.")
+    arrays = np.asarray(weights, np.float32), np.asarray(columns, np.int32), np.asarray(starts, np.int32)
+    return sparse.csr_array(arrays, shape=(len(starts) - 1, width))
+
+
+def from_lists(indices: np.ndarray, weights: np.ndarray, width: int, keep: np.ndarray) -> Graph:
+    """Row i gives `weights[i, j]` to `indices[i, j]`, wherever `keep[i, j]`."""
+    return csr(weights[keep], indices[keep], starts_of(keep.sum(axis=1)), width)
+
+
+def row_block(graph: Graph, rows: slice) -> Graph:
+    """Some rows, sharing the graph's memory."""
+    starts = graph.indptr[rows.start : rows.stop + 1]
+    entries = slice(starts[0], starts[-1])
+    return csr(graph.data[entries], graph.indices[entries], starts - starts[0], graph.shape[1])
+
+
+def by_rows(make: Callable[[slice], Graph], count: int, workers: Workers, size: int = _ROWS) -> Graph:
+    """Stack `make(rows)` over blocks of rows. SciPy's sparse loops release the GIL, so blocks run side by side."""
+    blocks = workers.over(make, count, size)
+    starts = starts_of(np.concatenate([np.diff(block.indptr) for block in blocks]))
+    data, indices = (np.concatenate([getattr(block, part) for block in blocks]) for part in ("data", "indices"))
+    return csr(data, indices, starts, blocks[0].shape[1])
+
+
+def multiply(graph: Graph, values: np.ndarray, workers: Workers) -> np.ndarray:
+    """`graph @ values`, for a dense matrix of a few columns."""
+    return np.concatenate(workers.over(lambda rows: row_block(graph, rows) @ values, graph.shape[0], _ROWS))
+
+
+def symmetrise(directed: Graph, combine: Callable[[Graph, Graph], Graph], workers: Workers) -> Graph:
+    """Return `combine(A, A')`, for a `combine` that works entry by entry."""
+    transposed = directed.T.tocsr()
+
+    def combine_rows(rows: slice) -> Graph:
+        forward = row_block(directed, rows).copy()
+        forward.sum_duplicates()
+        return combine(forward, row_block(transposed, rows))
+
+    return by_rows(combine_rows, directed.shape[0], workers)
+
+
+def as_graph(values: Any, name: str, count: int | None = None) -> Graph:
+    """Check a cells x cells matrix of weights or distances, and return it without its diagonal.
+
+    Stored zeros stay, because a zero distance is an edge between copies.
+    """
+    matrix = sparse.csr_array(numeric(values, name))
+    count = matrix.shape[0] if count is None else count
+    if matrix.shape != (count, count):
+        raise ValueError(f"{name} must have one row and one column for each of {count:,} cells, not {matrix.shape}.")
+    require_finite(matrix, name)
+    data, columns = matrix.data[: matrix.nnz], matrix.indices[: matrix.nnz]
+    if data.min(initial=0) < -1e-5 * data.max(initial=0):  # rounding can leave 1 - cos just under zero
+        raise ValueError(f"{name} holds negative values, so it is neither distances nor edge weights.")
+    rows = np.repeat(np.arange(count, dtype=columns.dtype), np.diff(matrix.indptr))
+    keep = rows != columns
+    # No layout depends on the units, and float32 may not hold them.
+    scaled = np.maximum(data[keep], 0) / (data.max(initial=0) or 1)
+    return csr(scaled, columns[keep], matrix.indptr - starts_of(np.bincount(rows[~keep], None, count)), count)
+
+
+def to_lists(distances: Graph, most: int, workers: Workers) -> Neighbors:
+    """Each row's nearest `most` entries, in order."""
+    lengths = np.diff(distances.indptr)
+    result = Neighbors.empty(distances.shape[0], min(most, int(lengths.max(initial=0))))
+    k = result.indices.shape[1]
+
+    def sort_rows(rows: slice) -> None:
+        block = row_block(distances, rows)
+        filled = np.arange(max(k, lengths[rows].max(initial=0))) < lengths[rows, None]
+        padded = Neighbors(np.full(filled.shape, -1, np.int32), np.full(filled.shape, np.inf, np.float32))
+        padded.indices[filled], padded.distances[filled] = block.indices, block.data
+        order = np.lexsort(padded, axis=1)[:, :k]  # by distance, then by index
+        for source, target in zip(padded, result, strict=True):
+            target[rows] = np.take_along_axis(source, order, axis=1)
+
+    workers.over(sort_rows, distances.shape[0], max(1, (1 << 19) // int(lengths.max(initial=1) or 1)))
+    return result

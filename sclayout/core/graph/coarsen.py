@@ -1,0 +1,58 @@
+"""Smaller graphs whose nodes are groups of strongly linked nodes."""
+
+import numpy as np
+
+from sclayout.core.graph.build import Graph, by_rows, csr, row_block
+from sclayout.core.neighbors.kmeans import membership
+from sclayout.core.runtime.jit import kernel
+from sclayout.core.runtime.workers import Workers
+
+
+def group_nodes(graph: Graph, mass: np.ndarray, largest: int) -> tuple[np.ndarray, int]:
+    """Return each node's group, of at most `largest` nodes, and the number of groups."""
+    group = np.full(graph.shape[0], -1, np.int32)
+    sizes = np.zeros(graph.shape[0], np.int32)
+    return group, _join_heavy_edges(graph.indptr, graph.indices, graph.data, mass, largest, group, sizes)
+
+
+def contract(graph: Graph, group: np.ndarray, count: int, workers: Workers) -> Graph:
+    """Sum the weights between groups: S' W S, for the membership matrix S."""
+    members = membership(group, count).T.tocsr()
+    columns = np.empty_like(graph.indices)
+    workers.over(
+        lambda part: np.take(group, graph.indices[part], out=columns[part], mode="clip"), len(columns), 1 << 20
+    )
+    to_groups = csr(graph.data, columns, graph.indptr, count)
+    return by_rows(lambda rows: row_block(members, rows) @ to_groups, count, workers, max(512, count // 64))
+
+
+@kernel
+def _join_heavy_edges(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    mass: np.ndarray,
+    largest: int,
+    group: np.ndarray,
+    sizes: np.ndarray,
+) -> int:
+    """Each free node joins the neighbour with the most weight for its mass, so that hubs do not swallow all."""
+    count = 0
+    for node in range(len(group)):
+        if group[node] >= 0:
+            continue
+        partner, strongest = -1, 0.0
+        for edge in range(starts[node], starts[node + 1]):
+            other = columns[edge]
+            strength = weights[edge] / mass[other]
+            if strength > strongest and other != node and (group[other] < 0 or sizes[group[other]] < largest):
+                partner, strongest = other, strength
+        if partner >= 0 and group[partner] >= 0:
+            group[node] = group[partner]
+            sizes[group[node]] += 1
+            continue
+        group[node], sizes[count] = count, 1
+        if partner >= 0:
+            group[partner], sizes[count] = count, 2
+        count += 1
+    return count

@@ -1,0 +1,72 @@
+"""Metric multidimensional scaling by SMACOF."""
+
+import numpy as np
+
+from sclayout.core.runtime.jit import kernel
+from sclayout.core.runtime.lanes import LANES, broadcast, load, sqrt, store, sum_rows, zeros
+from sclayout.core.runtime.tiles import aligned_zeros, tile, untile
+from sclayout.core.runtime.workers import Workers, progress
+
+_PAIRS_WORTH_A_THREAD = 500_000
+
+
+def smacof(
+    targets: np.ndarray, start: np.ndarray, most_steps: int, tolerance: float, workers: Workers
+) -> tuple[np.ndarray, float]:
+    """Return positions whose distances fit the `targets`, and Kruskal's stress: sqrt(sum (d - D)^2 / sum D^2).
+
+    Each step is the Guttman transform, taken from a point that momentum has carried ahead. The momentum
+    is dropped when the stress rises. Steps end when the squared stress falls by less than `tolerance` of itself.
+    """
+    count, axes = len(start), tuple(range(start.shape[1]))
+    total = float(np.einsum("ij,ij->i", targets, targets).sum(dtype=np.float64))
+    if total == 0:
+        return np.zeros_like(start, np.float32), 0.0
+    tiled = tile(targets)
+    moved, errors = aligned_zeros(len(tiled), len(axes), LANES), aligned_zeros(len(tiled), LANES)
+    piece = -(-len(tiled) // int(np.clip(targets.size // _PAIRS_WORTH_A_THREAD, 1, workers.count)))
+
+    def transform(positions: np.ndarray) -> tuple[np.ndarray, float]:
+        arrays = tiled, positions, tile(positions), moved, errors, axes
+        workers.over(lambda part: _guttman_transform(part.start, part.stop, *arrays), len(tiled), piece)
+        return untile(moved, count).copy(), float(errors.ravel()[:count].sum(dtype=np.float64)) / total
+
+    current = ahead = np.ascontiguousarray(start, np.float32)
+    last, run = np.inf, 0
+    for _ in progress(range(most_steps), most_steps, "Scaling"):
+        following, stress = transform(ahead)
+        if stress > last and run > 1:
+            ahead, run, last = current, 0, np.inf
+            continue
+        ahead = following + np.float32(run / (run + 3)) * (following - current)
+        current, run = following, run + 1
+        if run > 3 and last - stress <= tolerance * stress:
+            break
+        last = stress
+    return current, float(np.sqrt(transform(current)[1]))
+
+
+@kernel
+def _guttman_transform(
+    first: int,
+    last: int,
+    targets: np.ndarray,
+    positions: np.ndarray,
+    tiles: np.ndarray,
+    moved: np.ndarray,
+    errors: np.ndarray,
+    axes: tuple[int, ...],
+) -> None:
+    """y_i <- mean over j of D_ij (y_i - y_j) / |y_i - y_j|, and each point's squared error before the move."""
+    count, width = len(positions), len(axes)
+    for at in range(first, last):
+        own = load(tiles, at * width * LANES, axes)
+        total, error = zeros(axes), zeros((0,))
+        for other in range(count):
+            gap = own - broadcast(positions, other * width, axes)
+            distance = sqrt(sum_rows(gap * gap) + 1e-30)
+            target = load(targets, (at * count + other) * LANES)
+            total = total + gap * (target / distance)
+            error = error + (distance - target) * (distance - target)
+        store(moved, at * width * LANES, total * (1 / count))
+        store(errors, at * LANES, error)

@@ -1,0 +1,1 @@
+"""One neighbour search for layouts, projection and scores."""

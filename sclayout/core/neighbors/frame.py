@@ -1,0 +1,101 @@
+"""From the user's numbers to the float32 coordinates that are searched."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sclayout.core.matrices import Matrix, densify, spaced_rows
+from sclayout.core.runtime.workers import slices
+
+ANGULAR_METRICS = ("cosine", "correlation")
+FAST_METRICS = ("euclidean", *ANGULAR_METRICS)
+# Metrics that scikit-learn and pynndescent both have, and that need no parameters.
+LIBRARY_METRICS = (
+    *("manhattan", "chebyshev", "sqeuclidean", "canberra", "braycurtis", "hamming"),
+    *("jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule"),
+)
+_ALIASES = {"l2": "euclidean", "minkowski": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
+# Squares of values up to this, summed over any number of columns, stay finite in float32.
+_LARGEST = 2.0**50
+
+
+def metric_name(metric: Any) -> str:
+    """Return the metric's usual name, or refuse it."""
+    name = _ALIASES.get(metric, metric) if isinstance(metric, str) else None
+    if name in FAST_METRICS + LIBRARY_METRICS:
+        return str(name)
+    if name is not None:
+        from pynndescent.distances import named_distances
+
+        if name in named_distances and name not in ("mahalanobis", "seuclidean", "wminkowski", "kantorovich"):
+            return str(name)
+    raise ValueError(
+        f"metric must be {', '.join(FAST_METRICS + LIBRARY_METRICS)} or another name from pynndescent "
+        f"that needs no parameters, not {metric!r}."
+    )
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Coordinates are `(values - origin) / unit`; for the angular metrics, rows of unit length."""
+
+    metric: str
+    origin: np.ndarray
+    unit: float
+
+    @classmethod
+    def fit(cls, values: Matrix, metric: str) -> "Frame":
+        """Move and rescale only what float32 could not hold, so that clean input is used as it is."""
+        origin = np.zeros(values.shape[1])
+        if metric != "euclidean" or values.shape[0] == 0:
+            return cls(metric, origin, 1.0)
+        if isinstance(values, np.ndarray):
+            sample = values[spaced_rows(len(values), 255)].astype(np.float64)
+            low, middle, high = np.quantile(sample, [0.1, 0.5, 0.9], axis=0, method="lower")
+            origin = np.where(np.abs(middle) / 64 > (high - low).max(), middle, 0.0)
+        if origin.any():
+            largest = max((values.max(axis=0) - origin).max(), (origin - values.min(axis=0)).max())
+        else:
+            largest = max(float(values.max()), -float(values.min()))
+        fits = largest == 0 or 2.0**-12 < largest < 2.0**24
+        return cls(metric, origin, 1.0 if fits else 2.0 ** max(np.floor(np.log2(largest)) - 12, -1022))
+
+    def coordinates(self, values: Matrix, *, dense: bool = False) -> Matrix:
+        """Return C-ordered float32 coordinates. Each row's depend on that row alone."""
+        if sparse.issparse(values) and not dense:
+            return sparse.csr_array(values.astype(np.float64) / self.unit, dtype=np.float32)
+        angular = self.metric in ANGULAR_METRICS
+        untouched = not angular and self.unit == 1 and not self.origin.any()
+        if untouched and isinstance(values, np.ndarray) and values.dtype == np.float32 and _within_range(values):
+            return np.require(values, requirements="CWE")
+        result = np.empty((values.shape[0], values.shape[1] + angular), np.float32)
+        for rows in slices(values.shape[0], max(1, (1 << 17) // values.shape[1])):
+            block = np.ascontiguousarray(densify(values[rows]), np.float64)
+            if angular:
+                result[rows] = _unit_rows(block, centred=self.metric == "correlation")
+            else:
+                with np.errstate(over="ignore"):
+                    result[rows] = np.clip((block - self.origin) / self.unit, -_LARGEST, _LARGEST)
+        return result
+
+    def distances(self, squared: np.ndarray) -> np.ndarray:
+        """Turn squared distances between coordinates into the metric, in place: 1 - cos = |x - y|^2 / 2."""
+        if self.metric in ANGULAR_METRICS:
+            return np.multiply(squared, 0.5, out=squared)
+        return np.sqrt(squared, out=squared)
+
+
+def _within_range(values: np.ndarray) -> bool:
+    return values.size == 0 or max(values.max(), -values.min()) <= _LARGEST
+
+
+def _unit_rows(block: np.ndarray, *, centred: bool) -> np.ndarray:
+    """Rows with no direction go on an extra axis: at distance 1 from all others, and 0 from each other."""
+    peak = np.abs(block).max(axis=1, keepdims=True)
+    block = block / np.where(peak > 0, peak, 1)
+    if centred:
+        block -= block.mean(axis=1, keepdims=True)
+    length = np.linalg.norm(block, axis=1, keepdims=True)
+    return np.hstack([block / np.where(length > 0, length, 1), length == 0])

@@ -1,0 +1,121 @@
+"""The Euclidean index: k-means clusters, of which a query visits those that are nearly as close as its own.
+
+With h and g the squared distances to a query's nearest and sixth nearest centres, and s the mean squared
+radius of the nearest (its home), the query visits every centre up to `g + reach * (h + s)`. `reach` is
+the smallest value that finds the wanted share of a sample's true neighbours. For the same recall, this
+rule meets a fifth fewer points than a fixed number of visits.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from sclayout.core.neighbors.clusters import Matches, Neighbors, TiledClusters, nearest, stable_order, starts_of
+from sclayout.core.neighbors.kmeans import kmeans
+from sclayout.core.neighbors.scan import GROUP, list_visitors, mark_within
+from sclayout.core.runtime.lanes import LANES
+from sclayout.core.runtime.tiles import aligned_zeros
+from sclayout.core.runtime.workers import SERIAL, Workers
+
+EXACT_UP_TO = 8192
+_ALWAYS_VISITED = 6
+_CALIBRATION_ROWS = 600
+_LABEL = "Finding neighbours"
+
+
+@dataclass(frozen=True)
+class Partition:
+    """What building the index learns: centres, their mean squared radii, each point's centre, and the reach."""
+
+    centres: np.ndarray
+    radii: np.ndarray
+    home: np.ndarray
+    reach: float
+
+
+class ClusterIndex:
+    """Nearest neighbours among fixed points, with squared distances; exact where there is no partition."""
+
+    def __init__(self, points: np.ndarray, partition: Partition | None, workers: Workers) -> None:
+        self.partition = partition
+        if partition is None:
+            self.order = np.arange(len(points))
+            self.clusters = TiledClusters.whole(points, workers)
+        else:
+            count = len(partition.centres)
+            self.order = stable_order(partition.home, count)
+            self.clusters = TiledClusters.build(points, self.order, np.bincount(partition.home, None, count), workers)
+            self._centres = TiledClusters.whole(partition.centres, workers)
+
+    def query(self, queries: np.ndarray, k: int, workers: Workers, centres: Neighbors | None = None) -> Neighbors:
+        """The `k` nearest points of each query. `centres` are the queries' nearest centres, if already known."""
+        partition = self.partition
+        if partition is None:
+            return self.clusters.nearest(queries, k, workers, _LABEL)
+        if centres is None:
+            centres = self._centres.nearest(queries, min(_ALWAYS_VISITED, len(partition.centres)), workers)
+        home, to_centres = centres.indices[:, 0], centres.distances
+        limits = to_centres[:, -1] + np.float32(partition.reach) * (to_centres[:, 0] + partition.radii[home])
+        order = stable_order(home, len(partition.centres))
+        result = Neighbors.empty(len(queries), k)
+
+        def search_block(part: slice) -> None:
+            rows = order[part]
+            found = self._visit(queries[rows], home[rows], limits[rows], k)
+            result.indices[rows], result.distances[rows] = found
+            if len(short := rows[found.indices[:, -1] < 0]):  # their clusters held fewer than k points
+                result.indices[short], result.distances[short] = self.clusters.nearest(queries[short], k, SERIAL)
+
+        block = int(np.clip(min(200_000 // queries.shape[1], len(queries) // (8 * workers.count - 7)), 512, 4096))
+        workers.over(search_block, len(queries), block, _LABEL)
+        return result
+
+    def _visit(self, queries: np.ndarray, home: np.ndarray, limits: np.ndarray, k: int) -> Neighbors:
+        """Search for a block of queries that are sorted by home cluster."""
+        count, rows = len(self.clusters.tile_starts) - 1, np.arange(len(queries), dtype=np.int32)
+        matches = Matches(queries, k)
+        # Home goes first: its matches set a bound that nearly all later points fail at once.
+        matches.visit(self.clusters, rows, starts_of(np.bincount(home, None, count)))
+
+        masks = np.empty((len(self._centres.tiles), len(queries)), np.uint16)
+        mark_within(self._centres.tiles, queries, rows, limits, masks, aligned_zeros(GROUP, LANES))
+        counts = np.zeros(count, np.int64)
+        list_visitors(masks, home, counts, rows, False)
+        starts = starts_of(counts)
+        visitors = np.empty(starts[-1], np.int32)
+        list_visitors(masks, home, starts.copy(), visitors, True)
+        matches.visit(self.clusters, visitors, starts)
+        return matches.result()
+
+
+def fit_partition(
+    points: np.ndarray, k: int, rng: np.random.Generator, workers: Workers
+) -> tuple[Partition, Neighbors] | tuple[None, None]:
+    """Cluster the points and measure the reach that `k` neighbours need; nothing where exact search is as fast.
+
+    Also returns each point's nearest centres, which spares a search among the points themselves that step.
+    """
+    if len(points) <= EXACT_UP_TO:
+        return None, None
+    centres = kmeans(points, int(2.5 * np.sqrt(len(points))), rng, workers, rounds=3, per_centre=32)
+    # Neighbouring clusters get neighbouring numbers, so the queries of one block visit the same places.
+    districts = kmeans(centres, int(np.sqrt(len(centres))), rng, workers)
+    centres = centres[stable_order(nearest(districts, centres, 1, workers).indices[:, 0], len(districts))]
+
+    near = nearest(centres, points, min(_ALWAYS_VISITED, len(centres)), workers, "Indexing")
+    home, to_home = near.indices[:, 0].copy(), near.distances[:, 0]
+    sizes = np.maximum(np.bincount(home, None, len(centres)), 1)
+    radii = (np.bincount(home, to_home, len(centres)) / sizes).astype(np.float32)
+
+    sample = rng.choice(len(points), _CALIBRATION_ROWS, replace=False)
+    true = nearest(points, points[sample], int(np.clip(k, 2, 64)), workers).indices[:, 1:]
+    to_true = np.take_along_axis(cdist(points[sample], centres, "sqeuclidean"), home[true], axis=1)
+    needed = (to_true - near.distances[sample, -1:]) / np.maximum(to_home[sample] + radii[home[sample]], 1e-30)[:, None]
+    reach = np.clip(np.quantile(needed, _wanted_recall(len(points))), 0.02, 100.0)
+    return Partition(centres, radii, home, float(reach)), near
+
+
+def _wanted_recall(count: int) -> float:
+    """0.95 up to 200,000 points and 0.90 from a million, each plus three standard errors of the sample."""
+    return float(np.interp(np.log(count), np.log([200_000, 1_000_000]), [0.965, 0.918]))

@@ -1,0 +1,54 @@
+"""Lloyd's k-means, for the search's clusters, PHATE's landmarks and the reference's regions."""
+
+import numpy as np
+from scipy import sparse
+
+from sclayout.core.neighbors.clusters import nearest
+from sclayout.core.runtime.workers import Workers
+
+
+def kmeans(
+    points: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+    workers: Workers,
+    *,
+    rounds: int = 4,
+    per_centre: int = 24,
+    spread: bool = False,
+) -> np.ndarray:
+    """Return at most `count` centres, fitted on `per_centre` sampled points for each.
+
+    Centres start on random points, so they follow density. With `spread`, rare regions get their own too.
+    """
+    sample = points[rng.choice(len(points), min(len(points), count * per_centre), replace=False)]
+    centres = _spread_seeds(sample, count, rng, workers) if spread else sample[:count]
+    for _ in range(rounds):
+        owner = nearest(centres, sample, 1, workers).indices[:, 0]
+        occupied = np.bincount(owner, minlength=len(centres)) > 0
+        centres = group_means(sample, owner, len(centres))[occupied]
+    return centres
+
+
+def membership(group: np.ndarray, count: int, weights: np.ndarray | None = None) -> sparse.csr_array:
+    """The rows x groups matrix with one entry a row: its weight, or 1, in its group's column."""
+    weights = np.ones(len(group), np.float32) if weights is None else weights
+    starts = np.arange(len(group) + 1, dtype=np.int32)
+    return sparse.csr_array((weights, group.astype(np.int32, copy=False), starts), shape=(len(group), count))
+
+
+def group_means(points: np.ndarray, group: np.ndarray, count: int, weights: np.ndarray | None = None) -> np.ndarray:
+    """The weighted mean of each group's points; zero for an empty group."""
+    shares = (1.0 if weights is None else weights) / np.bincount(group, weights, count)[group]
+    return membership(group, count, shares.astype(points.dtype)).T @ points
+
+
+def _spread_seeds(points: np.ndarray, count: int, rng: np.random.Generator, workers: Workers) -> np.ndarray:
+    """k-means++ in eight batches: points are drawn by their squared distance to the seeds so far."""
+    sizes = np.diff(np.unique(np.linspace(0, min(count, len(points)), 9).astype(int)))
+    batches, squared = [points[: sizes[0]]], np.full(len(points), np.inf)
+    for size in sizes[1:]:
+        squared = np.minimum(squared, nearest(batches[-1], points, 1, workers).distances[:, 0])
+        waits = rng.exponential(size=len(points)) / (squared + 1e-30)  # the shortest waits are a weighted draw
+        batches.append(points[np.argpartition(waits, size)[:size]])
+    return np.concatenate(batches)

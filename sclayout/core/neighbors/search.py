@@ -1,0 +1,75 @@
+"""The one neighbour search: build it on some points, then ask about those points or about new ones."""
+
+import numpy as np
+from scipy import sparse
+
+from sclayout.core.matrices import Matrix
+from sclayout.core.neighbors.clusters import Neighbors
+from sclayout.core.neighbors.frame import FAST_METRICS, Frame
+from sclayout.core.neighbors.index import ClusterIndex, Partition, fit_partition
+from sclayout.core.neighbors.library import LibraryIndex
+from sclayout.core.runtime.workers import Workers
+
+
+class Search:
+    """Nearest neighbours among fixed points. Distances are in units of `frame.unit`.
+
+    `k` is the number of neighbours for which the recall is set. A stored `partition` spares the clustering.
+    """
+
+    def __init__(
+        self, values: Matrix, metric: str, k: int, seed: int, workers: Workers, partition: Partition | None = None
+    ) -> None:
+        self.frame = Frame.fit(values, metric)
+        self.count = values.shape[0]
+        self.partition, self._own_centres = partition, None
+        self._index: ClusterIndex | LibraryIndex
+        if metric not in FAST_METRICS or sparse.issparse(values):
+            self.points = self.frame.coordinates(values)
+            self._index = LibraryIndex(self.points, metric, k, seed)
+            return
+        self.points = self.frame.coordinates(values, dense=True)
+        if partition is None:
+            self.partition, self._own_centres = fit_partition(self.points, k, np.random.default_rng(seed), workers)
+        self._index = ClusterIndex(self.points, self.partition, workers)
+
+    @property
+    def order(self) -> np.ndarray:
+        """The points in an order that keeps near ones together, as far as the index knows them."""
+        return self._index.order if isinstance(self._index, ClusterIndex) else np.arange(self.count)
+
+    def query(self, values: Matrix, k: int, workers: Workers) -> Neighbors:
+        """The `k` nearest points of each row of `values`, or all the points if there are fewer."""
+        return self._nearest(self.frame.coordinates(values, dense=not sparse.issparse(self.points)), k, workers)
+
+    def to_all(self, values: np.ndarray) -> Neighbors:
+        """Every point for each row of `values`, unsorted."""
+        queries = self.frame.coordinates(values)
+        if isinstance(self._index, LibraryIndex):
+            return self._index.to_all(queries)
+        indices, squared = self._index.clusters.to_all(queries)
+        return Neighbors(indices, self.frame.distances(squared))
+
+    def others(self, k: int, workers: Workers, rows: np.ndarray | None = None) -> Neighbors:
+        """The `k` nearest other points of each point, or of those in `rows`."""
+        found = self._nearest(self.points if rows is None else self.points[rows], k + 1, workers, own=rows is None)
+        own = np.arange(self.count) if rows is None else rows
+        result = Neighbors.empty(len(own), max(found.indices.shape[1] - 1, 0))
+
+        def drop_self(part: slice) -> None:
+            # By index, not by distance: a copy of the point may come before it, or push it off the list.
+            passed = np.logical_or.accumulate(found.indices[part, :-1] == own[part, None], axis=1)
+            for source, target in zip(found, result, strict=True):
+                target[part] = np.where(passed, source[part, 1:], source[part, :-1])
+
+        workers.over(drop_self, len(own), 1 << 14)
+        return result
+
+    def _nearest(self, queries: Matrix, k: int, workers: Workers, *, own: bool = False) -> Neighbors:
+        k = min(k, self.count)
+        if k == 0 or queries.shape[0] == 0:
+            return Neighbors.empty(queries.shape[0], k)
+        if isinstance(self._index, LibraryIndex):
+            return self._index.query(queries, k, workers, own=own)
+        indices, squared = self._index.query(queries, k, workers, self._own_centres if own else None)
+        return Neighbors(indices, self.frame.distances(squared))

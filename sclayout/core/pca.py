@@ -1,0 +1,34 @@
+"""Principal axes of a few thousand points, for starting positions."""
+
+import numpy as np
+from scipy import sparse
+
+from sclayout.core.matrices import Matrix
+
+_EXACT_COLUMNS = 256
+
+
+def principal_axes(points: Matrix, count: int) -> np.ndarray:
+    """The first `count` principal axes as columns, with zeros for those that the points lack."""
+    wide = sparse.issparse(points) or points.shape[1] > _EXACT_COLUMNS
+    basis = _leading_subspace(points, count + 10) if wide else np.eye(points.shape[1])
+    scores = np.asarray(points @ basis, np.float64)
+    scores -= scores.mean(axis=0)
+    axes = basis @ np.linalg.eigh(scores.T @ scores)[1][:, ::-1][:, :count]
+    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
+    return np.pad(axes, [(0, 0), (0, count - axes.shape[1])])
+
+
+def principal_scores(points: np.ndarray, count: int) -> np.ndarray:
+    """The points on their first `count` principal axes, which is classical MDS of their distances."""
+    scores = points @ principal_axes(points, count).astype(points.dtype)
+    return scores - scores.mean(axis=0)
+
+
+def _leading_subspace(points: Matrix, count: int) -> np.ndarray:
+    """Subspace iteration on the covariance, which is applied without being formed."""
+    basis = np.random.default_rng(0).standard_normal((points.shape[1], count), dtype=np.float32)
+    for _ in range(3):
+        scores = points @ basis
+        basis = np.linalg.qr(((scores - scores.mean(axis=0)).T @ points).T)[0]
+    return basis

@@ -1,0 +1,1 @@
+"""PHATE: kernel, landmarks, diffusion, potential distances."""

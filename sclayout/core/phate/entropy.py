@@ -1,0 +1,63 @@
+"""The published choice of diffusion time: the knee of the operator's von Neumann entropy."""
+
+import ctypes
+import threading
+
+import numpy as np
+from numba.extending import get_cython_function_address
+
+from sclayout.core.phate.diffusion import Diffusion, symmetric_product
+from sclayout.core.runtime.workers import Workers
+
+LONGEST_TIME = 100
+# The knee is rarely below this, so squaring up to it is not wasted.
+_LIKELY_TIME = 8
+
+
+def singular_values(diffusion: Diffusion, workers: Workers) -> np.ndarray:
+    """The singular values of P. LAPACK finds them on one thread, so the others square the operator meanwhile."""
+    operator = diffusion.power(1, workers)
+    gram = symmetric_product(operator, operator, workers)
+    del operator
+    values = np.full(diffusion.size, np.nan, np.float32)
+    # A daemon thread, because Ctrl-C cannot stop LAPACK but can stop the wait for it.
+    solver = threading.Thread(target=_eigenvalues, args=(gram, values), daemon=True)
+    solver.start()
+    while workers.count > 1 and solver.is_alive() and diffusion.size > 500 and diffusion.highest_square < _LIKELY_TIME:
+        diffusion.square(workers if workers.count > 2 else Workers())
+    solver.join()
+    return np.sqrt(np.maximum(values, 0, dtype=np.float64))
+
+
+def entropy_curve(values: np.ndarray) -> np.ndarray:
+    """Entry x is the entropy of the singular values raised to x + 1 and scaled to sum to one."""
+    logs = np.log(np.maximum(values / values.max(), 1e-300))
+    shares = np.exp(np.maximum(np.arange(1, LONGEST_TIME + 1)[:, None] * logs, -100))
+    shares = shares / shares.sum(axis=1, keepdims=True) + np.finfo(float).eps
+    return -(shares * np.log(shares)).sum(axis=1)
+
+
+def knee(curve: np.ndarray) -> int:
+    """The split at which two least-squares lines leave the smallest sum of absolute residuals.
+
+    The index itself is the time, although entry x belongs to power x + 1: so the phate package has it.
+    """
+    x = np.arange(len(curve))
+    splits = x[1:-1, None]
+    error = np.zeros(len(splits))
+    for side in (x <= splits, x >= splits):
+        dx, dy = (
+            (v - (side * v).sum(axis=1, keepdims=True) / side.sum(axis=1, keepdims=True)) * side for v in (x, curve)
+        )
+        slope = (dx * dy).sum(axis=1, keepdims=True) / (dx * dx).sum(axis=1, keepdims=True)
+        error += np.abs(dy - slope * dx).sum(axis=1)
+    return int(error.argmin()) + 1
+
+
+def _eigenvalues(matrix: np.ndarray, values: np.ndarray) -> None:
+    """SciPy's own `ssyev`, called through ctypes since `scipy.linalg.eigvalsh` holds the GIL. Overwrites `matrix`."""
+    address = get_cython_function_address("scipy.linalg.cython_lapack", "ssyev")
+    ssyev = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 9)(address)
+    work = np.empty(66 * len(matrix), np.float32)
+    size, work_size, status = (ctypes.byref(ctypes.c_int(number)) for number in (len(matrix), len(work), 0))
+    ssyev(b"N", b"U", size, matrix.ctypes.data, size, values.ctypes.data, work.ctypes.data, work_size, status)

@@ -1,0 +1,82 @@
+"""PHATE's affinities: an alpha-decay kernel whose bandwidth is each cell's distance to its `knn`-th neighbour."""
+
+import numpy as np
+from scipy import sparse
+
+from sclayout.core.alpha_decay import alpha_decay
+from sclayout.core.graph.build import Graph, by_rows, csr, from_lists, symmetrise
+from sclayout.core.neighbors.clusters import Neighbors, starts_of
+from sclayout.core.neighbors.index import EXACT_UP_TO
+from sclayout.core.neighbors.search import Search
+from sclayout.core.runtime.workers import Workers
+
+_SMALLEST_WEIGHT = 1e-4
+# A far outlier is about equally far from every cell, so its ball would hold them all.
+_WIDER = 16
+# Where the search is approximate, a ball is searched again only if a weight this large was cut off.
+_WORTH_A_SECOND_SEARCH = 0.05
+
+
+def first_search_size(knn: int) -> int:
+    """How many neighbours hold most cells' whole ball."""
+    return max(31, 3 * knn)
+
+
+def kernel_from_search(search: Search, knn: int, decay: float, workers: Workers) -> Graph:
+    """The symmetric kernel. Cells whose ball runs past their neighbour list are searched again, more widely."""
+    k = first_search_size(knn)
+    neighbors = search.others(k, workers)
+    directed = _directed(neighbors, search.count, knn, decay, workers)
+    exact = search.count <= EXACT_UP_TO
+    last = alpha_decay(neighbors.distances[:, -1:], _bandwidth(neighbors.distances, knn), decay)[:, 0]
+    cut_short = np.flatnonzero(last >= (_SMALLEST_WEIGHT if exact else _WORTH_A_SECOND_SEARCH))
+    del neighbors
+    if len(cut_short) and k < search.count - 1:
+        wide = search.others((k + 1) * (_WIDER if exact else 3) - 1, workers, cut_short)
+        directed = _replace_rows(directed, cut_short, _directed(wide, search.count, knn, decay, workers))
+    return _symmetric(directed, workers)
+
+
+def kernel_from_lists(neighbors: Neighbors, knn: int, decay: float, workers: Workers) -> Graph:
+    """The symmetric kernel, as far as the given neighbours reach."""
+    return _symmetric(_directed(neighbors, len(neighbors.indices), knn, decay, workers), workers)
+
+
+def with_self_loops(weights: Graph) -> Graph:
+    """The kernel from symmetric affinities between different cells: each also has weight 1 for itself."""
+    return weights + sparse.eye_array(weights.shape[0], dtype=np.float32, format="csr")
+
+
+def _bandwidth(distances: np.ndarray, knn: int) -> np.ndarray:
+    """The distance to the `knn`-th neighbour that is no copy, or to the last one where there are fewer."""
+    if distances.shape[1] == 0:
+        return np.zeros(len(distances), np.float32)
+    known = np.where(np.isfinite(distances), distances, 0)
+    column = np.minimum((distances == 0).sum(axis=1) + knn, np.isfinite(distances).sum(axis=1)) - 1
+    return np.take_along_axis(known, column[:, None], axis=1)[:, 0]
+
+
+def _directed(neighbors: Neighbors, count: int, knn: int, decay: float, workers: Workers) -> Graph:
+    def weigh(rows: slice) -> Graph:
+        distances = neighbors.distances[rows]
+        weights = alpha_decay(distances, _bandwidth(distances, knn), decay)
+        return from_lists(neighbors.indices[rows], weights, count, weights >= _SMALLEST_WEIGHT)
+
+    return by_rows(weigh, len(neighbors.indices), workers, 4096)
+
+
+def _replace_rows(graph: Graph, rows: np.ndarray, replacement: Graph) -> Graph:
+    lengths = np.diff(graph.indptr)
+    replaced = np.zeros(len(lengths), bool)
+    replaced[rows] = True
+    kept = np.repeat(~replaced, lengths)
+    lengths[rows] = np.diff(replacement.indptr)
+    new = np.repeat(replaced, lengths)
+    weights, columns = np.empty(len(new), np.float32), np.empty(len(new), np.int32)
+    weights[new], columns[new] = replacement.data, replacement.indices
+    weights[~new], columns[~new] = graph.data[kept], graph.indices[kept]
+    return csr(weights, columns, starts_of(lengths), graph.shape[1])
+
+
+def _symmetric(directed: Graph, workers: Workers) -> Graph:
+    return with_self_loops(symmetrise(directed, lambda a, b: (a + b) / 2, workers))

@@ -1,0 +1,199 @@
+"""PHATE from start to finish."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sclayout.core import options
+from sclayout.core.graph.build import Graph, multiply, to_lists
+from sclayout.core.graph.source import Source, symmetric_weights
+from sclayout.core.matrices import Matrix, spaced_rows
+from sclayout.core.mds import smacof
+from sclayout.core.neighbors.clusters import stable_order, starts_of
+from sclayout.core.neighbors.frame import metric_name
+from sclayout.core.neighbors.kmeans import group_means, membership
+from sclayout.core.neighbors.search import Search
+from sclayout.core.pca import principal_axes, principal_scores
+from sclayout.core.phate.diffusion import Diffusion, potential, row_distances
+from sclayout.core.phate.entropy import LONGEST_TIME, entropy_curve, knee, singular_values
+from sclayout.core.phate.geodesic import geodesic_time
+from sclayout.core.phate.islands import arrange
+from sclayout.core.phate.kernel import first_search_size, kernel_from_lists, kernel_from_search, with_self_loops
+from sclayout.core.phate.landmarks import assign_landmarks, landmark_operator
+from sclayout.core.runtime.memory import require_memory
+from sclayout.core.runtime.workers import start_workers
+
+_LONGEST_STORED_LIST = 256
+# Dense matrices alive at once: the operator's squares, its power, the distances and their tiles.
+_DENSE_COPIES = 11
+
+
+@dataclass(frozen=True)
+class PhateLayout:
+    """A PHATE map and how it was reached.
+
+    Attributes
+    ----------
+    positions
+        One float32 row a cell.
+    t
+        The diffusion time.
+    entropy
+        The von Neumann entropy of the operator; its knee is the automatic `t`.
+    stress
+        Kruskal's stress of the MDS, from 0 (exact) to 1; over several components, the mean by cells.
+    geodesic_fit
+        With `t="geodesic"`, rows of each time tried and its rank correlation with the geodesics.
+    n_islands
+        The number of connected components.
+    """
+
+    positions: np.ndarray
+    t: int
+    entropy: np.ndarray
+    stress: float = 0.0
+    geodesic_fit: np.ndarray | None = None
+    n_islands: int = 1
+
+
+def phate_layout(
+    points: Any = None,
+    *,
+    connectivities: Any = None,
+    distances: Any = None,
+    knn: int = 5,
+    decay: float = 40,
+    t: int | str = "auto",
+    gamma: float = 1,
+    n_landmarks: int | None = 2000,
+    metric: str = "euclidean",
+    n_components: int = 2,
+    mds_iter: int = 300,
+    mds_tol: float = 1e-5,
+    random_state: options.Seed = 0,
+    n_jobs: int | None = None,
+) -> PhateLayout:
+    """Lay out points, or a graph, with PHATE.
+
+    Parameters
+    ----------
+    points
+        One row a cell, dense or sparse. Beside a graph, they only place its components and measure geodesics.
+    connectivities
+        Edge weights, cells x cells, to use as the kernel.
+    distances
+        Distances to each cell's neighbours, cells x cells, to build the kernel from.
+    knn, decay
+        A cell's kernel is exp(-(d / s)^decay), where s is the distance to its `knn`-th neighbour.
+    t
+        The diffusion time: a number, `"auto"` for the entropy knee, or `"geodesic"` for the time at which
+        potential distances best follow paths through the data.
+    gamma
+        The potential: 1 is the logarithm, 0 the square root, -1 the diffused probabilities themselves.
+    n_landmarks
+        Above this many cells, diffusion runs between this many clusters. `None` is always exact.
+    metric
+        The distance between points.
+    n_components
+        The number of columns in the result, up to 100.
+    mds_iter, mds_tol
+        The most SMACOF steps, and the relative fall in squared stress at which they end.
+    random_state
+        The seed. It gives the same map at any `n_jobs`.
+    n_jobs
+        The number of threads. By default, all the cores that the process may use.
+
+    Examples
+    --------
+    >>> points = np.random.default_rng(0).normal(size=(300, 10))
+    >>> phate_layout(points, t=10).positions.shape
+    (300, 2)
+    """
+    knn, decay, metric = options.integer("knn", knn), options.positive("decay", decay), metric_name(metric)
+    t = options.choice("t", t, ("auto", "geodesic")) if isinstance(t, str) else options.integer("t", t, 1, 10_000)
+    gamma, n_components = options.number("gamma", gamma, -1, 1), options.n_components(n_components)
+    mds_iter, mds_tol = options.integer("mds_iter", mds_iter, 0), options.number("mds_tol", mds_tol, 0)
+    rng = np.random.default_rng(seed := options.seed(random_state))
+    source = Source.checked(points, connectivities, distances)
+    most = source.count if n_landmarks is None else min(source.count, options.integer("n_landmarks", n_landmarks, 3))
+    needed = 4 * _DENSE_COPIES * most**2 + 40 * source.edge_count(first_search_size(knn))
+    remedy = "Use n_landmarks=2000." if most > 2000 else "Lower knn, or lay out a sample and project the rest."
+    require_memory(needed, f"PHATE on {source.count:,} cells with n_landmarks={n_landmarks}", remedy)
+
+    with start_workers(n_jobs) as workers:
+        points, first, original = source.searchable(metric, workers)
+        if np.arange(source.count)[first].size < 2:
+            blank = np.zeros((source.count, n_components), np.float32)
+            return PhateLayout(blank, 1 if isinstance(t, str) else t, np.zeros(LONGEST_TIME))
+        if source.weights is not None:
+            kernel = with_self_loops(symmetric_weights(source.weights, workers))
+        elif source.distances is not None:
+            kernel = kernel_from_lists(to_lists(source.distances, _LONGEST_STORED_LIST, workers), knn, decay, workers)
+        else:
+            search = Search(points, metric, max(15, knn), seed, workers)
+            points, kernel = search.points, kernel_from_search(search, knn, decay, workers)
+            del search  # the index is as large as the points
+
+        component = _components(kernel)
+        if kernel.shape[0] > most:
+            node = assign_landmarks(kernel, component, most, rng, workers)
+            to_nodes, weights = landmark_operator(kernel, node, workers)
+        else:  # every cell is its own node, numbered component by component
+            order = stable_order(component, len(component))
+            node = np.argsort(order)
+            to_nodes, weights = membership(node, len(node)), kernel[order][:, order]
+        del kernel
+        node_component = np.zeros(weights.shape[0], np.intp)
+        node_component[node] = component
+        bounds = starts_of(np.bincount(node_component))
+        islands = [slice(start, stop) for start, stop in pairwise(bounds)]
+        cells = np.bincount(component)
+
+        diffusions = [Diffusion(weights[island, island].toarray()) for island in islands]
+        spectra = [singular_values(diffusion, workers) for diffusion in diffusions]
+        entropy, fit = entropy_curve(np.concatenate(spectra)), None
+        chosen = knee(entropy) if isinstance(t, str) else t
+        if t == "geodesic":
+            main = int(cells.argmax())
+            means = None if points is None else group_means(_narrow(points), node, weights.shape[0])[islands[main]]
+            chosen, fit = geodesic_time(
+                diffusions[main], weights[islands[main], islands[main]], means, gamma, rng, workers
+            )
+
+        placed, stresses = [], []
+        for spectrum in spectra:
+            time = chosen if len(islands) == 1 else _before_mixing(chosen, spectrum)
+            potentials = potential(diffusions.pop(0).power(time, workers), gamma, workers)
+            start = principal_scores(potentials, n_components)
+            layout, stress = smacof(row_distances(potentials, workers), start, mds_iter, mds_tol, workers)
+            placed.append(layout)
+            stresses.append(stress)
+        positions = multiply(to_nodes, np.concatenate(placed), workers)
+        if len(islands) > 1:
+            centroids = None if points is None else group_means(_narrow(points), component, len(islands))
+            positions = arrange(positions, component, centroids, workers)
+    stress = float(np.average(stresses, weights=cells))
+    return PhateLayout(np.ascontiguousarray(positions[original]), chosen, entropy, stress, fit, len(islands))
+
+
+def _components(kernel: Graph) -> np.ndarray:
+    from scipy.sparse.csgraph import connected_components
+
+    # The kernel is symmetric, and "strong" is the one mode in which SciPy does not transpose it.
+    return connected_components(kernel, connection="strong")[1]
+
+
+def _before_mixing(t: int, spectrum: np.ndarray) -> int:
+    """A small island mixes long before a large one. Stop while its three slowest modes still show."""
+    slowest = np.sort(spectrum)[-4:][0]
+    return t if slowest >= 1 else int(np.clip(np.log(0.01) / np.log(max(slowest, 1e-9)), 1, t))
+
+
+def _narrow(points: Matrix) -> np.ndarray:
+    """Dense coordinates: the points themselves, or the leading components of wide sparse ones."""
+    if not sparse.issparse(points):
+        return points
+    return points @ principal_axes(points[spaced_rows(points.shape[0], 4000)], 30).astype(np.float32)

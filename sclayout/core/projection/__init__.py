@@ -1,0 +1,1 @@
+"""New points on a fixed map: placement, labels, batch correction, novelty."""

@@ -1,0 +1,175 @@
+"""Novelty in gene space.
+
+A cell type that the reference lacks lies mostly outside the reference's space, so it shows in what that
+space cannot explain: the residual. One cell's residual is nearly all noise. Averaged over the query cells
+of one batch and region (a pool), the noise cancels, and each cell is scored by how far it goes along its
+pool's average. Pools are plain sums, so blocks of any size give the same answer.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from sclayout.core.neighbors.kmeans import membership
+from sclayout.core.projection.regions import Regions
+from sclayout.core.runtime.jit import kernel
+from sclayout.core.runtime.lanes import LANES, load, store, zeros
+from sclayout.core.runtime.tiles import aligned_zeros, tile, tile_count
+from sclayout.core.runtime.workers import Workers
+
+_PRIOR_CELLS = 20
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A reference cell's features are about `baselines[region] + white @ pattern`, with this variance per gene.
+
+    `errors` is each baseline's own sampling variance per gene, which would pass for a shared residual.
+    """
+
+    pattern: np.ndarray
+    baselines: np.ndarray
+    variances: np.ndarray
+    errors: np.ndarray
+
+    @classmethod
+    def fit(cls, features: sparse.csr_array, white: np.ndarray, regions: Regions, workers: Workers) -> "Expected":
+        """Regress the features on the space, then take each region's mean residual, shrunk if the region is small."""
+        region, centre = regions.assign(white), white.mean(axis=0)
+        centred = (white - centre).astype(np.float32)
+        products = sum(workers.over(lambda rows: features[rows].T @ centred[rows], len(white), 2048)).T
+        pattern = np.linalg.pinv((white - centre).T @ (white - centre), 1e-8) @ products
+        intercept = features.sum(axis=0) / len(white) - centre @ pattern
+
+        sums = pool_sums(features, white, region, regions.count)
+        counts = np.maximum(sums.counts, 1)[:, None]
+        residuals = (sums.features.toarray() - sums.white @ pattern) / counts - intercept
+        trust = sums.counts / (sums.counts + _PRIOR_CELLS)
+        draft = cls(*(np.float32(part) for part in (pattern, intercept + trust[:, None] * residuals, trust, trust)))
+        few = slice(0, 3000)
+        squares = _products(
+            features[few], white[few], region[few], tile(draft.pattern.T), draft.baselines, draft.baselines
+        )[1]
+        squares = squares / features.shape[1] + 1e-12
+        seen = np.bincount(region[few], None, regions.count)
+        variances = (np.bincount(region[few], squares, regions.count) + 3 * np.median(squares)) / (seen + 3)
+        return replace(draft, variances=variances, errors=trust**2 * variances / counts[:, 0])
+
+
+@dataclass(frozen=True)
+class PoolSums:
+    """Each pool's summed features, summed positions and number of cells."""
+
+    features: sparse.csr_array
+    white: np.ndarray
+    counts: np.ndarray
+
+    def __add__(self, other: "PoolSums") -> "PoolSums":
+        """Join two blocks' sums."""
+        return PoolSums(self.features + other.features, self.white + other.white, self.counts + other.counts)
+
+
+def pool_sums(features: sparse.csr_array, white: np.ndarray, pool: np.ndarray, count: int) -> PoolSums:
+    """Sum a block's cells by pool. Pool -1 holds the cells that take no part."""
+    members = membership(np.maximum(pool, 0), count, (pool >= 0).astype(np.float64)).T.tocsr()
+    return PoolSums((members @ features).sorted_indices(), members @ white, members.sum(axis=1))
+
+
+@dataclass(frozen=True)
+class Pools:
+    """What a cell in each pool should look like at `white` = 0, and the pool's mean departure from that."""
+
+    pattern_tiles: np.ndarray
+    baselines: np.ndarray
+    departures: np.ndarray
+    counts: np.ndarray
+    variances: np.ndarray
+    errors: np.ndarray
+    genes: int
+
+    @classmethod
+    def build(
+        cls, sums: PoolSums, expected: Expected, present: np.ndarray, regions: Regions, shifted: np.ndarray
+    ) -> "Pools":
+        """In a `shifted` batch, the residual that a region shares with its kin is batch effect, and comes off."""
+        pattern = expected.pattern * present
+        baselines = np.tile(expected.baselines * present, (len(shifted), 1))
+        departures = np.empty_like(baselines)
+        for batch, is_shifted in enumerate(shifted):
+            pools = slice(batch * regions.count, (batch + 1) * regions.count)
+            counts = sums.counts[pools]
+            totals = sums.features[pools].toarray() - sums.white[pools] @ pattern - counts[:, None] * baselines[pools]
+            shared = 0.0
+            if is_shifted:
+                kin = regions.kinship * (1 - np.eye(regions.count)) + 1e-3
+                shared = kin @ totals / np.maximum(kin @ counts, 1e-9)[:, None]
+            baselines[pools] += shared
+            departures[pools] = totals / np.maximum(counts, 1)[:, None] - shared
+        by_pool = (np.tile(values, len(shifted)) for values in (expected.variances, expected.errors))
+        return cls(tile(pattern.T), baselines, departures, sums.counts, *by_pool, int(present.sum()))
+
+    def scores(self, features: sparse.csr_array, white: np.ndarray, pool: np.ndarray) -> np.ndarray:
+        """Each cell's residual along the mean of the other cells in its pool, in standard deviations."""
+        pool = np.maximum(pool, 0)
+        used, local = np.unique(pool, return_inverse=True)
+        departures = self.departures[used]
+        along, squares = _products(features, white, local, self.pattern_tiles, self.baselines[used], departures)
+        count, lengths = self.counts[pool], np.square(departures).sum(axis=1, dtype=np.float64)[local]
+        others = np.maximum(count - 1, 1)
+        along_others = (count * along - squares) / others - self.genes * self.errors[pool]
+        length_others = np.sqrt(np.maximum(count**2 * lengths - 2 * count * along + squares, 1e-12)) / others
+        shared = np.where(count > 1, along_others / length_others, 0) / np.sqrt(self.variances[pool])
+        # A lone cell has no pool to speak for it, so a residual far beyond any noise counts as well.
+        excess = squares / (4 * self.genes * self.variances[pool] + 1e-30)
+        return shared + 10 * np.log(np.maximum(excess, 1))
+
+
+def _products(
+    features: sparse.csr_array,
+    white: np.ndarray,
+    pool: np.ndarray,
+    pattern_tiles: np.ndarray,
+    baselines: np.ndarray,
+    directions: np.ndarray,
+) -> np.ndarray:
+    """For each cell's residual e, its product with its pool's direction, and with itself."""
+    padding = [(0, 0), (0, -features.shape[1] % LANES)]
+    rows = features.indptr.astype(np.int64), features.indices.astype(np.int32, copy=False), features.data
+    pools = pool.astype(np.int64), np.pad(baselines, padding), np.pad(directions, padding)
+    products, scratch = (
+        np.empty((len(white), 2, LANES), np.float32),
+        aligned_zeros(tile_count(features.shape[1]) * LANES),
+    )
+    _residual_products(*rows, np.ascontiguousarray(white, np.float32), pattern_tiles, *pools, products, scratch)
+    return products.sum(axis=2, dtype=np.float64).T
+
+
+@kernel
+def _residual_products(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    white: np.ndarray,
+    pattern_tiles: np.ndarray,
+    pool: np.ndarray,
+    baselines: np.ndarray,
+    directions: np.ndarray,
+    products: np.ndarray,
+    dense: np.ndarray,
+) -> None:
+    axes = white.shape[1]
+    for row in range(len(white)):
+        for entry in range(starts[row], starts[row + 1]):
+            dense[columns[entry]] = values[entry]
+        along, square = zeros((0,)), zeros((0,))
+        for at in range(len(pattern_tiles)):
+            in_pool = pool[row] * len(dense) + at * LANES
+            residual = load(dense, at * LANES) - load(baselines, in_pool)
+            store(dense, at * LANES, zeros((0,)))
+            for axis in range(axes):
+                residual = residual - load(pattern_tiles, (at * axes + axis) * LANES) * white[row, axis]
+            along = along + residual * load(directions, in_pool)
+            square = square + residual * residual
+        store(products, 2 * row * LANES, along)
+        store(products, (2 * row + 1) * LANES, square)

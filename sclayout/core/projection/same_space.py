@@ -1,0 +1,109 @@
+"""Do a query and a reference lie in the same space?
+
+In a shared space, a query cell's neighbours in the reference, found on half of the axes, predict its
+other half. That holds under a batch shift and within one cell type, and fails between unrelated spaces
+however alike their scales are.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sclayout.core.neighbors.clusters import nearest
+from sclayout.core.neighbors.search import Search
+from sclayout.core.runtime.workers import SERIAL, Workers
+
+QUERY_SAMPLE = 750
+_REFERENCE_SAMPLE = 3000
+_LEAST_CELLS, _LEAST_AXES, _K = 50, 4, 5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether there were enough cells to judge, and why the spaces differ, if they do."""
+
+    checked: bool
+    objection: str | None = None
+
+
+def moments(points: np.ndarray) -> np.ndarray:
+    """[x, 1]' [x, 1] over the first 20 axes: a sum over blocks, from which `is_fresh_pca` reads its answer."""
+    padded = np.hstack([points[:, :20], np.ones((len(points), 1))], dtype=np.float64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return padded.T @ padded
+
+
+def is_fresh_pca(summed: np.ndarray) -> bool:
+    """Exactly centred and uncorrelated axes are a PCA of these very cells: a part of a joint one is only nearly so."""
+    count, scales = summed[-1, -1], np.sqrt(summed.diagonal())
+    if len(summed) <= _LEAST_AXES or count < 10 or not np.isfinite(summed).all():
+        return False
+    used = np.append(scales[:-1] > 1e-4 * scales[:-1].max(), True)
+    correlations = (summed / np.maximum(np.outer(scales, scales), 1e-300))[used][:, used]
+    off_diagonal = np.abs(correlations[np.triu_indices(len(correlations), 1)])
+    return bool(used.sum() > _LEAST_AXES and np.median(off_diagonal) < 0.01 / np.sqrt(count))
+
+
+def compare_spaces(
+    sample: np.ndarray, search: Search, fresh_query: bool, fresh_reference: bool, workers: Workers
+) -> Verdict:
+    """Judge from up to `QUERY_SAMPLE` query cells, and whether each side `is_fresh_pca`."""
+    rng = np.random.default_rng(0)
+    sample = rng.permutation(sample)
+    if fresh_query and fresh_reference:
+        distances = search.query(sample[:100], 2, workers).distances
+        if np.median(distances[:, 0]) > 0.05 * np.median(distances[:, -1]):
+            return Verdict(True, "each is a PCA of its own cells, so their axes differ")
+    if min(len(sample), search.count) < _LEAST_CELLS or sample.shape[1] < _LEAST_AXES:
+        return Verdict(False)
+
+    rows = rng.choice(search.count, min(search.count, _REFERENCE_SAMPLE), replace=False)
+    if search.count > _REFERENCE_SAMPLE:  # a random sample may lack the query's type, so a third of the cells scout
+        scouts, sample = np.split(sample, [len(sample) // 3])
+        rows = np.union1d(rows, search.query(scouts, _K, workers).indices)
+    query, reference = search.frame.coordinates(sample[:500]), search.points[rows]
+
+    centred = bool((np.abs(query.mean(axis=0)) < 5 * query.std(axis=0) / np.sqrt(len(query))).all())
+    unmoved_remoteness = _remoteness(reference, query, rng)[0]
+    for _ in range(4):  # undo a batch shift
+        query = query + np.median(
+            reference[nearest(reference, query, _K, workers).indices].mean(axis=1) - query, axis=0
+        )
+    remoteness, twins = _remoteness(reference, query, rng)
+
+    found, own, usual = workers.map(
+        lambda pair: _cross_prediction(*pair), [(reference, query, 0), (query, query, 1), (reference, twins, 1)]
+    )
+    expected = np.minimum(own, usual).clip(min=0)
+    agreement = found @ expected / (expected @ expected + 1e-30)
+    if np.sqrt(np.mean(expected**2)) > max(0.15, 2.5 / np.sqrt(len(query))) and agreement < (
+        0.85 if fresh_query else 0.45
+    ):
+        return Verdict(
+            True, f"the reference explains only {max(agreement, 0):.0%} of the structure among the query's cells"
+        )
+    shapeless = np.sqrt(np.mean(own.clip(min=0) ** 2)) < 2 / np.sqrt(len(query))
+    if shapeless and centred and max(remoteness, unmoved_remoteness) > 1.15:
+        return Verdict(True, "the query is a shapeless cloud around the origin, unlike any part of the reference")
+    return Verdict(True)
+
+
+def _remoteness(reference: np.ndarray, query: np.ndarray, rng: np.random.Generator) -> tuple[float, np.ndarray]:
+    """The query's distance to the reference over that of its twins, one near reference cell for each."""
+    found = nearest(reference, query, _K, SERIAL)
+    twins = reference[found.indices[np.arange(len(query)), rng.integers(_K, size=len(query))]]
+    usual = np.median(nearest(reference, twins, _K + 1, SERIAL).distances[:, -1])
+    return float(np.sqrt(float(np.median(found.distances[:, -1])) / max(float(usual), 1e-30))), twins
+
+
+def _cross_prediction(known: np.ndarray, cells: np.ndarray, skip: int) -> np.ndarray:
+    """For each axis, the correlation of `cells` with their neighbours in `known`, found on the other half of the axes."""
+    correlations = np.zeros(known.shape[1])
+    for half in (0, 1):
+        halves = (np.ascontiguousarray(points[:, half::2]) for points in (known, cells))
+        found = nearest(*halves, _K + skip, SERIAL).indices[:, skip:]
+        predicted, actual = known[:, 1 - half :: 2][found].mean(axis=1, dtype=np.float64), cells[:, 1 - half :: 2]
+        predicted, actual = predicted - predicted.mean(axis=0), actual - actual.mean(axis=0, dtype=np.float64)
+        norms = np.linalg.norm(predicted, axis=0) * np.linalg.norm(actual, axis=0)
+        correlations[1 - half :: 2] = (predicted * actual).sum(axis=0) / np.maximum(norms, 1e-300)
+    return correlations

@@ -1,0 +1,150 @@
+"""How faithful a map is to the points that it shows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sclayout.core import options
+from sclayout.core.matrices import as_dense
+from sclayout.core.neighbors.clusters import TiledClusters, nearest
+from sclayout.core.neighbors.frame import FAST_METRICS, Frame
+from sclayout.core.neighbors.search import Search
+from sclayout.core.runtime.jit import kernel
+from sclayout.core.runtime.workers import Workers, start_workers
+
+_EXACT_UP_TO = 10_000
+_WITNESSES = 512
+_RECALL_CELLS = 3000
+_PAIRS = 100_000
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Scores of a map; higher is better, and 1 is perfect.
+
+    Attributes
+    ----------
+    recall
+        The share of a cell's true neighbours that are its neighbours on the map.
+    trustworthiness
+        Venna and Kaski's score: it falls as map neighbours rank farther away in the data.
+    shape
+        The Spearman correlation of random pairs' distances in the data and on the map.
+    per_cell
+        Each cell's own trustworthiness. A cell dropped among strangers scores about 0.5 or less.
+    """
+
+    recall: float
+    trustworthiness: float
+    shape: float
+    per_cell: np.ndarray
+
+
+def layout_scores(
+    points: Any,
+    positions: Any,
+    *,
+    n_neighbors: int = 15,
+    metric: str = "euclidean",
+    random_state: options.Seed = 0,
+    n_jobs: int | None = None,
+) -> Quality:
+    """Score a map.
+
+    Ranks are exact up to 10,000 cells. Above that, each is estimated from the cell's distances to 512
+    random cells, and recall from 3,000 cells.
+
+    Parameters
+    ----------
+    points, positions
+        The cells in the data's space and on the map.
+    n_neighbors
+        The size of a neighbourhood, not counting the cell itself. It is lowered to under half the cells.
+    metric
+        The distance between points: `"euclidean"`, `"cosine"` or `"correlation"`.
+    random_state
+        The seed of the samples.
+    n_jobs
+        The number of threads. By default, all the cores that the process may use.
+
+    Examples
+    --------
+    >>> points = np.random.default_rng(0).normal(size=(300, 2))
+    >>> layout_scores(points, 5 * points).recall
+    1.0
+    """
+    k, metric = options.integer("n_neighbors", n_neighbors, 1, 1000), options.choice("metric", metric, FAST_METRICS)
+    rng = np.random.default_rng(seed := options.seed(random_state))
+    points, positions = as_dense(points, "points"), as_dense(positions, "positions")
+    count = len(points)
+    if len(positions) != count:
+        raise ValueError(f"positions has {len(positions)} rows and points has {count}.")
+    if count < 3:
+        return Quality(1.0, 1.0, 1.0, np.ones(count, np.float32))
+    k = min(k, (count - 1) // 2)
+    with start_workers(n_jobs) as workers:
+        points = Frame.fit(points, metric).coordinates(points)
+        on_map = Search(positions, "euclidean", k, seed, workers)
+        neighbors = on_map.others(k, workers).indices
+        excess = _excess_ranks(points, neighbors, on_map.order, rng, workers)
+        cells = rng.permutation(count)[: count if count <= _EXACT_UP_TO else _RECALL_CELLS]
+        true = nearest(points, points[cells], k + 1, workers, "Scoring").indices
+    true = true + (np.arange(len(cells)) * count)[:, None]
+    recall = np.isin(neighbors[cells] + (np.arange(len(cells)) * count)[:, None], true).mean()
+    per_cell = 1 - 2 * excess / (2 * count - 3 * k - 1)
+    pairs = np.array_split(rng.integers(count, size=(2, _PAIRS)), 50, axis=1)
+    lengths = (np.concatenate([np.linalg.norm(x[i] - x[j], axis=1) for i, j in pairs]) for x in (points, on_map.points))
+    return Quality(
+        float(recall), float(per_cell.mean()), rank_correlation(*lengths), per_cell.clip(0, 1).astype(np.float32)
+    )
+
+
+def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Spearman's correlation; 0 where either side is constant."""
+    ranks = []
+    for values in (first, second):
+        _, level, ties = np.unique(values, return_inverse=True, return_counts=True)
+        if len(ties) < 2:
+            return 0.0
+        ranks.append((np.cumsum(ties) - ties / 2)[level])
+    return float(np.corrcoef(*ranks)[0, 1])
+
+
+def _excess_ranks(
+    points: np.ndarray, neighbors: np.ndarray, order: np.ndarray, rng: np.random.Generator, workers: Workers
+) -> np.ndarray:
+    """Each cell's mean of max(rank - k, 0) over its map neighbours, with ranks counted among witness cells."""
+    count, k = neighbors.shape
+    exact = count <= _EXACT_UP_TO
+    # Several panels of witnesses take turns, so that no one panel's luck biases the overall score.
+    panels = [np.arange(count)] if exact else [rng.choice(count, _WITNESSES, replace=False) for _ in range(64)]
+    tiled = [TiledClusters.whole(points[panel], workers) for panel in panels]
+    excess, size = np.empty(count), 128
+
+    def score(part: slice) -> None:
+        rows, turn = order[part], part.start // size % len(panels)
+        to_witnesses = tiled[turn].to_all(points[rows]).distances
+        if exact:
+            to_neighbors = np.take_along_axis(to_witnesses, neighbors[rows], axis=1)
+        else:
+            gaps = points[neighbors[rows]] - points[rows, None]
+            to_neighbors = np.einsum("ijk,ijk->ij", gaps, gaps)
+        nearer = np.empty(to_neighbors.shape, np.int32)
+        _count_nearer(to_witnesses, to_neighbors, nearer)  # the cell itself counts, so the nearest has rank 1
+        excess[rows] = np.maximum(nearer * (count / len(panels[turn])) - k, 0).mean(axis=1)
+
+    workers.over(
+        lambda run: [score(slice(at, at + size)) for at in range(run.start, run.stop, size)], count, 8 * size, "Scoring"
+    )
+    return excess
+
+
+@kernel
+def _count_nearer(to_witnesses: np.ndarray, to_neighbors: np.ndarray, nearer: np.ndarray) -> None:
+    for row in range(len(nearer)):
+        for column in range(nearer.shape[1]):
+            limit, total = to_neighbors[row, column], np.int32(0)
+            for witness in range(to_witnesses.shape[1]):
+                total = np.int32(total + (to_witnesses[row, witness] < limit))
+            nearer[row, column] = total

@@ -1,0 +1,1 @@
+"""How the core runs: compiled kernels, vector lanes, threads, progress and memory limits."""

@@ -1,0 +1,267 @@
+"""Vectors of 16 float32 lanes as values in Numba kernels.
+
+A `Lanes` value is one or more rows of 16 numbers, held in registers. `+ - * /` work lane by lane, and
+a scalar or a single row is repeated to fit. LLVM maps a row onto whatever the processor has: one
+AVX-512 register, two for AVX2, four for NEON. So a kernel is vectorised on every machine, and does not
+rest on the auto-vectoriser, which gives up on register tiles and on loops of a few dimensions.
+
+Arrays are C-ordered and addressed by flat position. Where a function takes `axes`, the tuple
+`(0, 1, ...)`, its length is part of its type: that is how one kernel is unrolled for each number of
+dimensions. Loads and stores obey `NUMBA_BOUNDSCHECK`.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 16
+
+_INT = ir.IntType(32)
+_ROW = ir.VectorType(ir.FloatType(), LANES)
+_INT_ROW = ir.VectorType(_INT, LANES)
+
+
+class Lanes(types.Type):
+    """The Numba type of `rows` x 16 float32 values."""
+
+    def __init__(self, rows: int) -> None:
+        self.rows = rows
+        super().__init__(name=f"Lanes({rows})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.ArrayType(_ROW, lanes.rows))
+
+
+class _Emitter:
+    """Writes LLVM instructions for one call."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        self.context, self.builder = context, builder
+        self.types, self.values, self.result = signature.args, arguments, signature.return_type
+
+    def index(self, argument: int) -> Any:
+        return self.context.cast(self.builder, self.values[argument], self.types[argument], types.intp)
+
+    def pointer(self, argument: int, position: Any, item: Any, count: int) -> Any:
+        """Point at `count` elements of an array argument, as one `item`."""
+        array = self.context.make_array(self.types[argument])(self.context, self.builder, self.values[argument])
+        if self.context.enable_boundscheck:
+            for end in (position, self.builder.add(position, position.type(count - 1))):
+                cgutils.do_boundscheck(self.context, self.builder, end, array.nitems, 0)
+        return self.builder.bitcast(self.builder.gep(array.data, [position]), item.as_pointer())
+
+    def read(self, argument: int, position: Any, item: Any, count: int = 1) -> Any:
+        return self.builder.load(self.pointer(argument, position, item, count), align=4)
+
+    def shuffle(self, first: Any, second: Any, picks: list[int]) -> Any:
+        return self.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(picks)), picks))
+
+    def repeat(self, scalar: Any) -> Any:
+        row = self.builder.insert_element(ir.Constant(_ROW, ir.Undefined), scalar, _INT(0))
+        return self.shuffle(row, row, [0] * LANES)
+
+    def rows(self, argument: int, count: int) -> list[Any]:
+        """The rows of a scalar or `Lanes` argument, repeated to `count`."""
+        kind, value = self.types[argument], self.values[argument]
+        if not isinstance(kind, Lanes):
+            return [self.repeat(self.context.cast(self.builder, value, kind, types.float32))] * count
+        return [self.builder.extract_value(value, row % kind.rows) for row in range(count)]
+
+    def pack(self, rows: list[Any]) -> Any:
+        return cgutils.pack_array(self.builder, rows)
+
+    def lanewise(self, operation: Callable[..., Any]) -> Any:
+        operands = [self.rows(argument, self.result.rows) for argument in range(len(self.values))]
+        return self.pack([operation(self.builder, *row) for row in zip(*operands, strict=True)])
+
+
+def _emitting(emit: Callable[[_Emitter], Any]) -> Callable[..., Any]:
+    return lambda *call: emit(_Emitter(*call))
+
+
+def _widest(*operands: Any) -> Lanes:
+    return Lanes(max(getattr(operand, "rows", 1) for operand in operands))
+
+
+def _lanewise(operation: Callable[..., Any], *operands: Any) -> tuple[Any, Any]:
+    return _widest(*operands)(*operands), _emitting(lambda emit: emit.lanewise(operation))
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def call(builder: Any, row: Any) -> Any:
+        kind = ir.FunctionType(_ROW, [_ROW])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), [row])
+
+    return call
+
+
+def _define_operator(symbol: Any, instruction: str) -> None:
+    def result_type(left: Any, right: Any) -> Lanes | None:
+        return _widest(left, right) if isinstance(left, Lanes) or isinstance(right, Lanes) else None
+
+    def operation(builder: Any, left: Any, right: Any) -> Any:
+        return getattr(builder, instruction)(left, right, flags=("contract",))
+
+    type_callable(symbol)(lambda _context: result_type)
+    for operands in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+        lower_builtin(symbol, *operands)(_emitting(lambda emit: emit.lanewise(operation)))
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+@intrinsic
+def zeros(_typing: Any, axes: Any) -> Any:
+    """One row of zeros for each axis."""
+    return Lanes(len(axes))(axes), _emitting(lambda emit: emit.pack([_ROW([0.0] * LANES)] * len(axes)))
+
+
+@intrinsic
+def load(_typing: Any, array: Any, start: Any, axes: Any = None) -> Any:
+    """Consecutive elements from `start`: one row, or one for each axis."""
+    count = len(axes) if isinstance(axes, types.BaseTuple) else 1
+
+    def emit_load(emit: _Emitter) -> Any:
+        first = emit.index(1)
+        starts = [emit.builder.add(first, first.type(row * LANES)) for row in range(count)]
+        return emit.pack([emit.read(0, position, _ROW, LANES) for position in starts])
+
+    return Lanes(count)(array, start, types.none if axes is None else axes), _emitting(emit_load)
+
+
+@intrinsic
+def store(_typing: Any, array: Any, start: Any, value: Any) -> Any:
+    """Write the rows of `value` one after the other from `start`."""
+
+    def emit_store(emit: _Emitter) -> Any:
+        first = emit.index(1)
+        for number, row in enumerate(emit.rows(2, value.rows)):
+            position = emit.builder.add(first, first.type(number * LANES))
+            emit.builder.store(row, emit.pointer(0, position, _ROW, LANES), align=4)
+        return emit.context.get_dummy_value()
+
+    return types.void(array, start, value), _emitting(emit_store)
+
+
+@intrinsic
+def broadcast(_typing: Any, array: Any, start: Any, offsets: Any) -> Any:
+    """Row r holds `array.flat[start + offsets[r]]` in every lane."""
+
+    def emit_broadcast(emit: _Emitter) -> Any:
+        positions = [
+            emit.builder.add(emit.index(1), step) for step in cgutils.unpack_tuple(emit.builder, emit.values[2])
+        ]
+        return emit.pack([emit.repeat(emit.read(0, position, ir.FloatType())) for position in positions])
+
+    return Lanes(len(offsets))(array, start, offsets), _emitting(emit_broadcast)
+
+
+@intrinsic
+def row_starts(_typing: Any, rows: Any, start: Any, stop: Any, width: Any, axes: Any) -> Any:
+    """The tuple of `width * rows[start + r]` for `broadcast`, with the entry before `stop` repeated from there."""
+
+    def emit_starts(emit: _Emitter) -> Any:
+        builder, first = emit.builder, emit.index(1)
+        last, starts = builder.sub(emit.index(2), first.type(1)), []
+        for step in range(len(axes)):
+            at = builder.add(first, first.type(step))
+            row = emit.read(0, builder.select(builder.icmp_signed("<", at, last), at, last), _INT)
+            starts.append(builder.mul(builder.sext(row, first.type), emit.index(3)))
+        return emit.pack(starts)
+
+    return types.UniTuple(types.intp, len(axes))(rows, start, stop, width, axes), _emitting(emit_starts)
+
+
+@intrinsic
+def gather(_typing: Any, points: Any, indices: Any, start: Any, axes: Any) -> Any:
+    """Row r, lane l holds `points[indices.flat[start + l], r]`, for int32 `indices`."""
+    width = len(axes)
+
+    def emit_gather(emit: _Emitter) -> Any:
+        # One load for each whole point, then a transpose: faster than the processors' own gathers.
+        builder, first = emit.builder, emit.index(2)
+        pieces = []
+        for lane in range(LANES):
+            point = builder.sext(emit.read(1, builder.add(first, first.type(lane)), _INT), first.type)
+            position = builder.mul(point, first.type(width))
+            pieces.append(emit.read(0, position, ir.VectorType(ir.FloatType(), width), width))
+        while len(pieces) > 1:
+            joined = list(range(2 * pieces[0].type.count))
+            pieces = [emit.shuffle(*pair, joined) for pair in zip(pieces[::2], pieces[1::2], strict=True)]
+        picks = [list(range(axis, LANES * width, width)) for axis in range(width)]
+        return emit.pack([emit.shuffle(pieces[0], pieces[0], pick) for pick in picks])
+
+    return Lanes(width)(points, indices, start, axes), _emitting(emit_gather)
+
+
+@intrinsic
+def sum_rows(_typing: Any, value: Any) -> Any:
+    """Add the rows up, lane by lane."""
+
+    def emit_sum(emit: _Emitter) -> Any:
+        return emit.pack([reduce(lambda a, b: emit.builder.fadd(a, b, flags=("contract",)), emit.rows(0, value.rows))])
+
+    return Lanes(1)(value), _emitting(emit_sum)
+
+
+@intrinsic
+def lanes_below(_typing: Any, value: Any, bound: Any) -> Any:
+    """An integer whose bit l is set where, in lane l, some row of `value` is below `bound`."""
+    count = _widest(value, bound).rows
+
+    def emit_mask(emit: _Emitter) -> Any:
+        pairs = zip(emit.rows(0, count), emit.rows(1, count), strict=True)
+        below = reduce(emit.builder.or_, [emit.builder.fcmp_ordered("<", *pair) for pair in pairs])
+        return emit.builder.zext(emit.builder.bitcast(below, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(value, bound), _emitting(emit_mask)
+
+
+@intrinsic
+def first_lane(_typing: Any, mask: Any) -> Any:
+    """The lowest set bit of a non-zero mask."""
+    return types.int64(types.int64), _emitting(lambda emit: emit.builder.cttz(emit.values[0], ir.IntType(1)(1)))
+
+
+@intrinsic
+def if_below(_typing: Any, value: Any, bound: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where `value < bound`, else `otherwise`. Bits are moved unchanged."""
+    return _lanewise(
+        lambda b, v, limit, x, y: b.select(b.fcmp_ordered("<", v, limit), x, y), value, bound, then, otherwise
+    )
+
+
+@intrinsic
+def sqrt(_typing: Any, value: Any) -> Any:
+    """The square root of each lane."""
+    return _lanewise(_llvm("sqrt"), value)
+
+
+@intrinsic
+def floor(_typing: Any, value: Any) -> Any:
+    """Each lane rounded down."""
+    return _lanewise(_llvm("floor"), value)
+
+
+@intrinsic
+def bits_as_number(_typing: Any, value: Any) -> Any:
+    """The integer that each lane's bits spell."""
+    return _lanewise(lambda builder, row: builder.sitofp(builder.bitcast(row, _INT_ROW), _ROW), value)
+
+
+@intrinsic
+def number_as_bits(_typing: Any, value: Any) -> Any:
+    """The inverse of `bits_as_number`."""
+    return _lanewise(lambda builder, row: builder.bitcast(builder.fptosi(row, _INT_ROW), _ROW), value)

@@ -1,0 +1,1 @@
+"""UMAP: fuzzy graph, curve, multilevel optimiser."""

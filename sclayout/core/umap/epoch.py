@@ -1,0 +1,104 @@
+"""One epoch of UMAP's forces. Each node reads frozen positions and writes only its own, so threads cannot race."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sclayout.core.runtime.jit import inlined, kernel
+from sclayout.core.runtime.lanes import (
+    LANES,
+    bits_as_number,
+    broadcast,
+    floor,
+    gather,
+    load,
+    number_as_bits,
+    sqrt,
+    store,
+    sum_rows,
+    zeros,
+)
+from sclayout.core.umap.edges import TiledEdges
+
+_MANTISSA = 2.0**23
+_MOMENTUM, _VARIANCE_MEMORY = 0.8, 0.95
+# Added to the squared distance in the repulsion; it bounds the push as UMAP's clipping does.
+_SOFTENING = 0.02
+
+
+class Forces(NamedTuple):
+    """The curve 1 / (1 + a q^b) in the squared distance q, and the weight of each force against attraction."""
+
+    a: float
+    b: float
+    repulsion: float
+    negatives: int
+    anchoring: float
+
+
+class Nodes(NamedTuple):
+    """Per-node state in tiles. `draws` are nodes sampled by mass; a tile takes a run of them as its negatives."""
+
+    positions: np.ndarray
+    anchors: np.ndarray
+    velocity: np.ndarray
+    variance: np.ndarray
+    draws: np.ndarray
+
+
+@inlined
+def scaled_power(base: Any, exponent: float, log2_factor: float) -> Any:
+    """factor * base^exponent within 2%: a float's bits are its base-2 logarithm, less a bump that is near a parabola."""
+    log = bits_as_number(base) * (1 / _MANTISSA)
+    part = log - floor(log)
+    log = (log + (part - part * part) * 0.3466) * exponent + (log2_factor + 127 * (1 - exponent))
+    part = log - floor(log)
+    return number_as_bits(log * _MANTISSA - (part - part * part) * (0.3398 * _MANTISSA))
+
+
+@kernel
+def move_tiles(
+    first: int,
+    last: int,
+    frozen: np.ndarray,
+    moved: np.ndarray,
+    edges: TiledEdges,
+    nodes: Nodes,
+    forces: Forces,
+    anchor_scale: float,
+    rate: float,
+    salt: int,
+    axes: tuple[int, ...],
+) -> None:
+    """Take one Adam step for the tiles from `first` up to `last`."""
+    log2_a, b, width = math.log2(forces.a), forces.b, len(axes)
+    for tile in range(first, last):
+        at = tile * width * LANES
+        own = load(nodes.positions, at, axes)
+
+        pull = zeros(axes)  # 2ab q^(b-1) / (1 + a q^b) along each edge
+        for row in range(edges.starts[tile], edges.starts[tile + 1]):
+            gap = gather(frozen, edges.targets, row * LANES, axes) - own
+            squared = sum_rows(gap * gap) + 1e-8
+            curve = scaled_power(squared, b, log2_a)
+            pull = pull + gap * (load(edges.weights, row * LANES) * curve / (squared * (curve + 1.0)))
+
+        push = zeros(axes)  # 2b / (q (1 + a q^b)) from each negative
+        run = (((tile * 0x9E3779B1 + salt) & 0x7FFFFFFF) * (len(nodes.draws) // forces.negatives)) >> 31
+        for draw in range(run * forces.negatives, (run + 1) * forces.negatives):
+            gap = own - broadcast(frozen, nodes.draws[draw] * width, axes)
+            squared = sum_rows(gap * gap) + _SOFTENING
+            push = push + gap * (1.0 / (squared * (scaled_power(squared, b, log2_a) + 1.0)))
+
+        to_anchor = load(nodes.anchors, at, axes) * anchor_scale - own
+        force = pull + push * (forces.repulsion / forces.negatives) + to_anchor * forces.anchoring
+        velocity = load(nodes.velocity, at, axes) * _MOMENTUM + force * (1 - _MOMENTUM)
+        size = sum_rows(force * force) + 1e-20
+        variance = load(nodes.variance, tile * LANES) * _VARIANCE_MEMORY + size * (1 - _VARIANCE_MEMORY)
+        store(nodes.velocity, at, velocity)
+        store(nodes.variance, tile * LANES, variance)
+        store(nodes.positions, at, own + velocity * (rate / sqrt(variance)))
+        for lane in range(LANES):
+            for axis in range(width):
+                moved[tile * LANES + lane, axis] = nodes.positions[tile, axis, lane]

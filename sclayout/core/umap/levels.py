@@ -1,0 +1,45 @@
+"""The ladder of ever coarser graphs. Laying out from its top gives the map its large-scale order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sclayout.core.graph.build import Graph, multiply
+from sclayout.core.graph.coarsen import contract, group_nodes
+from sclayout.core.runtime.workers import Workers
+
+_TOP_NODES = 400
+
+
+@dataclass(frozen=True)
+class Level:
+    """A graph, each node's mass (the summed degree of its cells), and its group in the level above."""
+
+    graph: Graph
+    mass: np.ndarray
+    parent: np.ndarray
+
+
+def build_levels(graph: Graph, workers: Workers) -> list[Level]:
+    """Return the cells' level, then levels about seven times smaller each. The top one is its own parent."""
+    mass = np.maximum(graph @ np.ones(graph.shape[0], np.float32), np.float32(1e-6))
+    levels = []
+    while len(mass) > _TOP_NODES:
+        coarse, coarse_mass, parent = graph, mass, np.arange(len(mass))
+        for _ in range(2):
+            group, count = group_nodes(coarse, coarse_mass, largest=3)
+            coarse = contract(coarse, group, count, workers)
+            coarse_mass, parent = np.bincount(group, coarse_mass).astype(np.float32), group[parent]
+        if len(coarse_mass) > 0.7 * len(mass):  # little but islands and stars is left
+            break
+        levels.append(Level(graph, mass, parent))
+        graph, mass = coarse, coarse_mass
+    return [*levels, Level(graph, mass, np.arange(len(mass)))]
+
+
+def spread_to_children(level: Level, above: np.ndarray, workers: Workers) -> np.ndarray:
+    """Start each node halfway between its parent and the mean of its neighbours' parents."""
+    parents = above[level.parent]
+    sums = multiply(level.graph, np.hstack([parents, np.ones_like(parents[:, :1])]), workers)
+    weight = sums[:, -1:]
+    return (parents + np.divide(sums[:, :-1], weight, out=parents.copy(), where=weight > 0)) / 2

@@ -1,0 +1,63 @@
+"""The epoch loop on one graph."""
+
+import numpy as np
+
+from sclayout.core.graph.build import Graph
+from sclayout.core.runtime.lanes import LANES
+from sclayout.core.runtime.tiles import aligned_zeros, tile, untile
+from sclayout.core.runtime.workers import Workers, progress
+from sclayout.core.umap.edges import tile_edges
+from sclayout.core.umap.epoch import Forces, Nodes, move_tiles
+
+# Waking a thread costs about as much as this many rows of 16 forces.
+_ROWS_WORTH_A_THREAD = 25_000
+_DRAWS = 1 << 18
+
+
+def optimise(
+    graph: Graph,
+    mass: np.ndarray,
+    order: np.ndarray,
+    start: np.ndarray,
+    anchors: np.ndarray,
+    forces: Forces,
+    rates: np.ndarray,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> np.ndarray:
+    """Move the nodes from `start`, one epoch for each of the `rates`."""
+    edges, placed = tile_edges(graph, mass, order, workers)
+    positions = tile(start[placed])
+    tiles, axes = len(positions), tuple(range(start.shape[1]))
+    draws = _stratified_draws(mass[placed], forces.negatives, rng)
+    nodes = Nodes(positions, tile(anchors[placed]), aligned_zeros(*positions.shape), aligned_zeros(tiles, LANES), draws)
+    frozen = untile(positions, tiles * LANES)
+    moved = frozen.copy()
+
+    probes = draws[:1024]
+    anchor_size = _size(anchors[placed[probes]])
+    pieces = int(np.clip((len(edges.targets) + tiles * forces.negatives) // _ROWS_WORTH_A_THREAD, 1, workers.count))
+    piece = -(-tiles // (pieces if tiles < 4096 * pieces else 4 * pieces))
+    salts = rng.integers(1 << 31, size=len(rates)).tolist()
+    for epoch in progress(range(len(rates)), len(rates), "Laying out"):
+        if epoch % 8 == 0:  # the anchors grow with the map, so they give it a shape and no size
+            scale = _size(frozen[probes]) / anchor_size if anchor_size else 0.0
+        step = (frozen, moved, edges, nodes, forces, scale, float(rates[epoch]), salts[epoch], axes)
+        workers.over(lambda part, step=step: move_tiles(part.start, part.stop, *step), tiles, piece)
+        frozen, moved = moved, frozen
+
+    result = np.empty_like(start)
+    result[placed] = frozen[: len(placed)]
+    return result
+
+
+def _stratified_draws(mass: np.ndarray, negatives: int, rng: np.random.Generator) -> np.ndarray:
+    """Runs of `negatives` nodes, one from each equal share of the mass: less noisy than independent draws."""
+    count = int(np.clip(8 * len(mass), 1 << 14, _DRAWS)) // negatives * negatives
+    cumulative = np.cumsum(mass, dtype=np.float64)
+    spaced = np.searchsorted(cumulative, (np.arange(count) + 0.5) * (cumulative[-1] / count)).astype(np.int32)
+    return rng.permuted(spaced.reshape(negatives, -1), axis=1).T.ravel()
+
+
+def _size(points: np.ndarray) -> float:
+    return float(np.sqrt(np.square(points).sum(axis=1)).mean())
