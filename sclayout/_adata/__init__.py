@@ -1,0 +1,1 @@
+"""Everything that knows AnnData conventions: keys, representations, stored graphs, expression, results."""

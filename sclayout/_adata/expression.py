@@ -1,0 +1,88 @@
+"""Expression matrices and their gene tables, read by rows wherever they are stored."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from sclayout._adata import keys
+from sclayout.core.matrices import Matrix, numeric
+from sclayout.core.runtime.memory import require_memory
+
+# Layers that hold a part or a smoothing of the expression, never the whole of it.
+_PARTIAL_LAYERS = ("spliced", "unspliced", "ambiguous", "ms", "mu", "velocity", "nascent", "mature")
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A cells x genes matrix, in memory or not, with its genes."""
+
+    name: str
+    matrix: Any
+    var: pd.DataFrame
+
+    @classmethod
+    def of(cls, adata: AnnData, layer: str | None) -> "Expression":
+        """`X`, or the named layer."""
+        if layer is not None:
+            layer = keys.find(adata.layers, layer, "layer", "layers")
+            return cls(f"layers[{layer!r}]", adata.layers[layer], frame(adata.var))
+        if adata.n_vars == 0 or (adata.isbacked and "X" not in adata.file) or (matrix := adata.X) is None:
+            raise KeyError(f"The object has no X. Its obsm has {keys.listing(adata.obsm)}; name one with use_rep.")
+        return cls("X", matrix, frame(adata.var))
+
+    @property
+    def variable_genes(self) -> np.ndarray | None:
+        """The numbers of the genes marked as highly variable, if any are."""
+        column = next((name for name in ("highly_variable", "vst.variable") if name in self.var), None)
+        marked = np.flatnonzero(self.var[column].isin([True]).to_numpy()) if column else []
+        return marked if len(marked) else None
+
+
+def all_expression(adata: AnnData) -> list[Expression]:
+    """Every matrix that may hold the cells' whole expression: `X`, `raw`, layers named as counts, other layers."""
+    found = []
+    if adata.n_vars and not (adata.isbacked and "X" not in adata.file) and adata.X is not None:
+        found.append(Expression.of(adata, None))
+    if adata.raw is not None and adata.raw.n_vars:
+        found.append(Expression("raw.X", adata.raw.X, frame(adata.raw.var)))
+    layers = [name for name in adata.layers if name is not None and name.lower() not in _PARTIAL_LAYERS]
+    layers.sort(key=lambda name: (name != "counts", "count" not in name.lower()))
+    return found + [Expression.of(adata, name) for name in layers if adata.n_vars]
+
+
+def frame(table: Any) -> pd.DataFrame:
+    """`obs` or `var` in memory, also for an object from `read_lazy`."""
+    return table if isinstance(table, pd.DataFrame) else table.to_memory()
+
+
+def column(table: Any, name: str) -> pd.Series:
+    """One column of `obs` or `var`, without loading the others."""
+    return frame(table[[name]])[name]
+
+
+def by_rows(matrix: Any, name: str) -> Any:
+    """The matrix in a form whose rows can be read in blocks. Column-wise storage has to be loaded for that."""
+    if getattr(matrix, "format", "csr") != "csr" or hasattr(matrix, "columns"):
+        return numeric(in_memory(matrix, name), name)
+    if len(matrix.shape) != 2:
+        raise ValueError(f"{name} must have two dimensions, one row a cell, not shape {matrix.shape}.")
+    return numeric(matrix, name) if hasattr(matrix, "indptr") else matrix
+
+
+def read_rows(matrix: Any, rows: slice | np.ndarray, name: str) -> Matrix:
+    """Some rows, in rising order, of a matrix that `by_rows` returned."""
+    return numeric(matrix[rows], name)
+
+
+def in_memory(matrix: Any, name: str) -> Any:
+    """Load a matrix that is on disk, if it fits."""
+    if hasattr(matrix, "to_memory"):
+        stored = getattr(matrix, "group", None)
+        require_memory(0 if stored is None else 16 * stored["data"].shape[0], f"Loading {name}", "Store it as CSR.")
+        return matrix.to_memory()
+    if hasattr(matrix, "chunks") and isinstance(getattr(matrix, "_meta", np.empty(0)), np.ndarray):
+        require_memory(np.prod(matrix.shape) * matrix.dtype.itemsize, f"Loading {name}", "Use a narrower obsm entry.")
+    return matrix

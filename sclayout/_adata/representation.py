@@ -1,0 +1,93 @@
+"""The matrix that cells are compared in: an `obsm` entry, `X`, or a PCA of `X`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from sclayout._adata import keys
+from sclayout._adata.expression import Expression, in_memory
+from sclayout.core import options
+from sclayout.core.matrices import Matrix, as_matrix, densify, numeric, require_finite
+from sclayout.core.runtime.memory import require_memory
+from sclayout.core.runtime.workers import start_workers
+
+# As in Scanpy: up to this many columns are used as they are, and a PCA has this many components.
+NARROW = 50
+INTERNAL_PCA = "internal PCA of X"
+
+
+@dataclass(frozen=True)
+class Representation:
+    """The name of a matrix, which is read only when needed: an `obsm` key, `"X"` or `INTERNAL_PCA`."""
+
+    key: str
+    n_pcs: int | None = None
+    layer: str | None = None
+
+    @classmethod
+    def choose(cls, adata: AnnData, use_rep: str | None, n_pcs: int | None) -> "Representation":
+        """`use_rep` if given; else the PCA, else a narrow `X`, else a PCA of `X`."""
+        n_pcs = None if n_pcs is None else options.integer("n_pcs", n_pcs, 0)
+        if use_rep == "X" or (use_rep is None and n_pcs == 0):
+            return cls("X")
+        if use_rep is not None:
+            return cls(keys.find(adata.obsm, use_rep, "use_rep", "obsm"), n_pcs or None)
+        if pca := keys.spelled(adata.obsm, "X_pca"):
+            return cls(pca, n_pcs)
+        if not has_x(adata):
+            raise KeyError(f"There is no PCA and no X. Give use_rep; obsm has {keys.listing(adata.obsm)}.")
+        return cls("X") if adata.n_vars <= NARROW else cls(INTERNAL_PCA, n_pcs)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The entries for `uns[...]["params"]`."""
+        return {"use_rep": self.key, "n_pcs": self.n_pcs, "layer": self.layer}
+
+    @property
+    def name(self) -> str:
+        """How an error message names it."""
+        return "X" if self.key in ("X", INTERNAL_PCA) else f"obsm[{self.key!r}]"
+
+    def stored(self, adata: AnnData) -> Any:
+        """The matrix as the object holds it, which may be on disk, with all its columns."""
+        if self.key not in ("X", INTERNAL_PCA):
+            values = adata.obsm[self.key]
+            values = values.to_memory() if hasattr(values, "columns") and hasattr(values, "to_memory") else values
+            if self.n_pcs and len(values.shape) == 2 and self.n_pcs > values.shape[1]:
+                raise ValueError(f"n_pcs={self.n_pcs} is more than the {values.shape[1]} columns of {self.name}.")
+            return values
+        return Expression.of(adata, self.layer).matrix
+
+    def read(self, adata: AnnData) -> Matrix:
+        """The checked matrix."""
+        values = numeric(in_memory(self.stored(adata), self.name), self.name)
+        if self.key == INTERNAL_PCA:
+            require_finite(values, self.name, adata.obs_names)
+            return _principal_components(values, adata, self.n_pcs or NARROW)
+        return as_matrix(values[:, : self.n_pcs] if self.n_pcs else values, self.name, adata.obs_names)
+
+
+def has_x(adata: AnnData) -> bool:
+    """Whether there is an `X` with columns, found without reading it."""
+    return adata.n_vars > 0 and ("X" in adata.file if adata.isbacked else adata.X is not None)
+
+
+def _principal_components(values: Matrix, adata: AnnData, count: int) -> np.ndarray:
+    """On the highly variable genes where they are marked, as `sc.pp.pca` does."""
+    from sklearn.decomposition import PCA
+
+    variable = Expression.of(adata, None).variable_genes
+    values = values if variable is None else values[:, variable]
+    if min(values.shape) <= count + 1:
+        return densify(values)
+    size = 3 * values.nnz if sparse.issparse(values) else 2 * values.size
+    require_memory(4 * size + 24 * count * values.shape[0], "A PCA of X", "Store a PCA in obsm first.")
+    values = values.astype(np.float32)
+    if (values.max(axis=0) - values.min(axis=0)).max() == 0:
+        return np.zeros((values.shape[0], 1), np.float32)  # all cells are equal, which ARPACK cannot start from
+    with start_workers(1):  # one BLAS thread, so that the result is the same on any number of cores
+        solver = "covariance_eigh" if values.shape[1] <= min(3000, values.shape[0]) else "arpack"
+        return PCA(count, svd_solver=solver, random_state=0).fit_transform(values)

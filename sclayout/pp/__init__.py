@@ -1,0 +1,5 @@
+"""Preprocessing."""
+
+from sclayout.pp._neighbors import neighbors
+
+__all__ = ["neighbors"]

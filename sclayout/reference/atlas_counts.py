@@ -1,0 +1,117 @@
+"""An atlas's expression, and the search for its way into the space."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from sclayout._adata import keys
+from sclayout._adata.expression import Expression, all_expression, frame
+from sclayout.core.matrices import densify, numeric
+from sclayout.core.runtime.workers import Workers
+from sclayout.reference import regression
+from sclayout.reference.features import USUAL_TARGET, Cells, LinearMap
+from sclayout.reference.genes import GeneNames, match_genes
+from sclayout.reference.normalisation import Counts, usable_counts
+from sclayout.reference.recipe import replay
+
+_POOREST = 0.5
+_LEAST_CELLS = 30
+
+
+class NoGeneRouteError(ValueError):
+    """There is no trustworthy way from genes into this atlas's space."""
+
+
+@dataclass(frozen=True)
+class AtlasCounts:
+    """One of the atlas's expression matrices, of which only the `sample` rows are read for fitting."""
+
+    atlas: AnnData
+    source: Counts
+    sample: np.ndarray
+
+    @cached_property
+    def names(self) -> GeneNames:
+        """Its genes."""
+        return GeneNames.of(self.source.expression.var)
+
+    @cached_property
+    def _sampled(self) -> tuple[sparse.csr_array, np.ndarray]:
+        return self._read(slice(None) if len(self.sample) == self.atlas.n_obs else self.sample)
+
+    def cells(self, target: float, rows: slice | None = None) -> Cells:
+        """The sample, or other rows, normalised to `target`."""
+        return Cells.normalised(
+            *(self._sampled if rows is None else self._read(rows)), target, np.arange(self.names.count)
+        )
+
+    def through_loadings(self, key: str, stored: np.ndarray) -> LinearMap | None:
+        """The map by whichever `varm` entry reproduces the sample's `stored` rows."""
+        scale = self.source.scale
+        usual = [USUAL_TARGET, float(np.median(self._sampled[1])), 1e6, 1e5, 1e3]
+        targets = usual if scale.target is None else [scale.target]
+        bases = [scale.log_base] if scale.kind == "log" else [np.e, 2.0, 10.0]
+        for loadings in self._loadings(key):
+            used = np.flatnonzero(loadings.any(axis=1))
+            if loadings.shape[1] >= stored.shape[1] and len(used) and (genes := self._own_genes[used]).min() >= 0:
+                var, weights = frame(self.atlas.var).iloc[used], loadings[used, : stored.shape[1]]
+                if found := replay(self.cells, targets, bases, genes, var, weights, stored):
+                    return found
+        return None
+
+    def hinted_genes(self, key: str) -> np.ndarray | None:
+        """The genes that have loadings, else those marked as variable."""
+        marked = Expression("X", None, frame(self.atlas.var)).variable_genes
+        marked = next((np.flatnonzero(loadings.any(axis=1)) for loadings in self._loadings(key)), marked)
+        return None if marked is None else np.setdiff1d(self._own_genes[marked], [-1])
+
+    @cached_property
+    def _own_genes(self) -> np.ndarray:
+        """Where the genes of `atlas.var` are in this matrix, which may be `raw`."""
+        return match_genes(GeneNames.of(frame(self.atlas.var)), self.names).genes
+
+    def _loadings(self, key: str) -> list[np.ndarray]:
+        names = [name for name in self.atlas.varm if "pc" in name.lower() or name == keys.spelled(self.atlas.varm, key)]
+        matrices = (densify(numeric(self.atlas.varm[name], f"varm[{name!r}]")) for name in names)
+        return [np.nan_to_num(matrix.astype(np.float32)) for matrix in matrices]
+
+    def _read(self, rows: slice | np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+        counts, target = self.source.rows(rows), self.source.scale.target
+        if not (counts.data.min(initial=0) >= 0 and np.isfinite(counts.data.max(initial=0))):
+            raise NoGeneRouteError(f"the reference's {self.source.name} holds negative, NaN or infinite values")
+        return counts, counts.sum(axis=1, dtype=np.float64) if target is None else np.full(counts.shape[0], target)
+
+
+def find_route(
+    atlas: AnnData, key: str, stored: np.ndarray | None, sample: np.ndarray, workers: Workers
+) -> tuple[AtlasCounts, LinearMap]:
+    """Loadings where they are proven, else a regression onto the `stored` sample rows; with no space, our own PCA."""
+    candidates = all_expression(atlas)
+    sources = [AtlasCounts(atlas, counts, sample) for counts in usable_counts(atlas, candidates, unscale=True)]
+    if not sources:
+        held = f"only scaled expression ({keys.listing(c.name for c in candidates)})" if candidates else "no expression"
+        raise NoGeneRouteError(f"the reference has {held}, and no counts or log-normalised values")
+    if stored is not None:
+        for source in sources:
+            if found := source.through_loadings(key, stored):
+                return source, found
+
+    source = sources[0]
+    target = source.source.scale.target or USUAL_TARGET
+    cells, hinted = source.cells(target), source.hinted_genes(key)
+    if not cells.counts.data.any():
+        raise NoGeneRouteError(f"the reference's {source.source.name} is all zeros")
+    if stored is None:
+        return source, regression.own_pca(cells, target, hinted, workers)
+    if len(stored) < _LEAST_CELLS:
+        raise NoGeneRouteError(f"no loadings reproduce {key!r}, and {len(stored)} cells are too few to learn it from")
+    learned = regression.learn(cells, target, hinted, stored, workers)
+    if learned.error > _POOREST:
+        raise NoGeneRouteError(
+            f"no loadings reproduce {key!r}, and a map learned from the reference's expression is poor: it misses "
+            f"{learned.error:.0%} of the variance of held-out cells (the limit is {_POOREST:.0%})"
+        )
+    return source, learned

@@ -1,0 +1,164 @@
+"""What was done to an expression matrix, read from its values, and the way back to counts.
+
+Files rarely record it. But log-normalised counts betray themselves: under the right base, a cell's values
+are whole multiples of its smallest one, and that smallest one divides the target sum.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from sclayout._adata import keys
+from sclayout._adata.expression import Expression, by_rows, read_rows
+from sclayout.core.matrices import Matrix, densify, spaced_rows
+
+# log2 of a million is 20, so larger values are not logarithms.
+_LARGEST_LOG = 25.0
+_RUNS, _RUN_LENGTH = 4, 16
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The stored values are `"counts"` (or proportional to them), `"log"` or `"scaled"`.
+
+    `target` is the sum that cells were normalised to, if known, and `whole` says that the stored genes still
+    add up to it. `proven` says that the values showed all this. `mean` and `std` undo a scaling first.
+    """
+
+    kind: str
+    proven: bool = True
+    log_base: float = np.e
+    target: float | None = None
+    whole: bool = True
+    mean: np.ndarray | None = None
+    std: np.ndarray | None = None
+
+    def linear(self, rows: Matrix) -> sparse.csr_array:
+        """Values proportional to each cell's counts. `rows` stay unchanged."""
+        if self.std is not None:
+            rows = _unscale(rows, self.mean, self.std)
+        if isinstance(rows, np.ndarray):
+            stored = np.flatnonzero(rows)
+            starts = np.searchsorted(stored, np.arange(len(rows) + 1) * rows.shape[1])
+            rows = sparse.csr_array(
+                (rows.ravel()[stored].astype(np.float32), stored % rows.shape[1], starts), rows.shape
+            )
+        values = rows.data.astype(np.float32, copy=False)
+        if self.kind == "log":
+            with np.errstate(over="ignore"):
+                values = np.expm1(values * np.float32(np.log(self.log_base)))
+        return sparse.csr_array((values, rows.indices, rows.indptr), rows.shape)
+
+
+@dataclass(frozen=True)
+class Counts:
+    """An expression matrix that can be turned back into counts."""
+
+    name: str
+    matrix: Any
+    expression: Expression
+    scale: Scale
+
+    def rows(self, rows: slice | np.ndarray) -> sparse.csr_array:
+        """Some cells' counts."""
+        return self.scale.linear(read_rows(self.matrix, rows, self.name))
+
+
+def usable_counts(adata: AnnData, candidates: list[Expression], *, unscale: bool = False) -> list[Counts]:
+    """The candidates that lead back to counts: the surest first, then those with the most genes."""
+    log_base = keys.plain(adata.uns.get("log1p") or {}).get("base") or np.e
+    found: list[Counts] = []
+    for expression in candidates:
+        if not unscale and any(_is_as_good(counts, expression) for counts in found):
+            continue
+        matrix = by_rows(expression.matrix, expression.name)
+        sample = _sample(matrix, expression.name)
+        scale = read_scale(sample, log_base, has_std="std" in expression.var)
+        if scale.kind == "scaled" and unscale and "std" in expression.var:
+            scale = _unscaled_scale(sample, expression, log_base)
+        if scale.kind != "scaled":
+            found.append(Counts(expression.name, matrix, expression, scale))
+    return sorted(found, key=lambda c: (c.scale.std is not None, not c.scale.proven, -c.matrix.shape[1]))
+
+
+def read_scale(sample: np.ndarray, usual_base: float = np.e, *, has_std: bool = False) -> Scale:
+    """Judge a few dense rows."""
+    sample = sample[np.isfinite(sample).all(axis=1) & sample.any(axis=1)]  # bad values are reported when all are read
+    if (sample < 0).any(axis=1).sum() > len(sample) / 2:
+        return Scale("scaled")
+    sample = sample[(sample >= 0).all(axis=1)]
+    if (sample == np.round(sample)).all() or _count_units(sample) is not None:
+        return Scale("counts")
+    if sample.max() < _LARGEST_LOG:
+        for base in dict.fromkeys((usual_base, np.e, 2.0, 10.0)):
+            linear = np.expm1(sample * np.log(base))
+            sums, units = linear.sum(axis=1), _count_units(linear)
+            if _is_constant(sums) and (len(sums) > 2 or units is not None):
+                return Scale("log", log_base=base, target=float(f"{np.median(sums):.6g}"))
+            if units is not None:
+                target = _target_sum(units, sums.max())
+                return Scale("log", log_base=base, target=target, whole=target is None)
+    if len(sample) > 2 and _is_constant(sample.sum(axis=1)):
+        return Scale("counts")
+    if has_std and sample.var(axis=0).mean() > 0.5:  # divided by each gene's deviation, but not centred
+        return Scale("scaled")
+    return Scale("log", False, usual_base) if sample.max() < _LARGEST_LOG else Scale("counts", False)
+
+
+def _is_as_good(counts: Counts, other: Expression) -> bool:
+    return counts.scale.proven and counts.matrix.shape[1] >= other.matrix.shape[1]
+
+
+def _sample(matrix: Any, name: str) -> np.ndarray:
+    """A few runs of rows: on disk, each costs one read."""
+    count = matrix.shape[0]
+    starts = np.unique(spaced_rows(max(count - _RUN_LENGTH + 1, 1), _RUNS) // _RUN_LENGTH * _RUN_LENGTH)
+    runs = [read_rows(matrix, slice(start, min(start + _RUN_LENGTH, count)), name) for start in starts.tolist()]
+    return np.vstack([densify(run) for run in runs], dtype=np.float64)
+
+
+def _unscaled_scale(sample: np.ndarray, expression: Expression, usual_base: float) -> Scale:
+    """The scale under `sc.pp.scale`, if `var` still has the statistics that undo it."""
+    std = expression.var["std"].to_numpy(np.float64)
+    mean = expression.var["mean"].to_numpy(np.float64) if "mean" in expression.var and sample.min() < 0 else 0 * std
+    inner = read_scale(_unscale(sample, mean, std), usual_base)
+    return replace(inner, mean=mean, std=std) if inner.kind == "log" and inner.proven else Scale("scaled")
+
+
+def _unscale(rows: Matrix, mean: Any, std: np.ndarray) -> np.ndarray:
+    values = densify(rows) * std + mean
+    return np.where(np.abs(values) < 1e-4 * (mean + std), 0, values)
+
+
+def _is_constant(sums: np.ndarray) -> bool:
+    return bool(np.quantile(np.abs(sums / np.median(sums) - 1), 0.8) < 1e-5)
+
+
+def _count_units(linear: np.ndarray) -> np.ndarray | None:
+    """What one count is worth in each cell, if most values are whole multiples of that."""
+    units, misses = [], []
+    for row in linear:
+        values = np.sort(row[row > 0])
+        _, first, repeats = np.unique(np.round(np.log(values), 3), return_index=True, return_counts=True)
+        units.append(values[first[repeats.argmax()]])  # the commonest, as clipping can leave smaller values
+        multiples = values[(values > 1.2 * units[-1]) & (values < 20 * units[-1])] / units[-1]
+        misses.append(np.abs(multiples - np.round(multiples)))
+    missed = np.concatenate(misses)
+    return np.array(units) if len(missed) >= 5 and np.mean(missed < 0.005) > 0.7 else None
+
+
+def _target_sum(units: np.ndarray, least: float) -> float | None:
+    """The smallest sum from `least` up that gives every cell a whole number of counts. Medians can end in a half."""
+    if len(units) < 8 or np.ptp(units) < 1e-3 * units.max():
+        return None
+    targets = np.append(np.arange(np.floor(0.999 * least), 2e5, 0.5), 1e6)
+    failures = np.zeros(len(targets), int)
+    for unit in units:
+        totals = targets / unit
+        failures += np.abs(totals - np.round(totals)) > 0.005 + 2e-6 * totals
+        alive = failures <= len(units) // 5
+        targets, failures = targets[alive], failures[alive]
+    return float(targets[0]) if len(targets) else None

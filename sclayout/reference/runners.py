@@ -1,0 +1,116 @@
+"""Where a query's blocks are worked on: this process's threads, or Dask.
+
+A runner applies a function to the i-th item of each column. Items are handles that it made itself: blocks
+of a matrix, values shared by all blocks, or the results of an earlier `map`.
+"""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sclayout._adata.expression import by_rows, read_rows
+from sclayout.core.matrices import numeric
+from sclayout.core.runtime.workers import Workers, progress, slices
+
+Column = Sequence[Any]
+_LONGEST_CHUNK = 32_768
+
+
+class LocalRunner:
+    """Blocks are read when a thread needs them, so a matrix on disk streams through little memory."""
+
+    def __init__(self, matrix: Any, name: str, block_rows: int, workers: Workers) -> None:
+        matrix, self._workers = by_rows(matrix, name), workers
+        self.rows = slices(matrix.shape[0], block_rows)
+        self.blocks: Column = [partial(read_rows, matrix, rows, name) for rows in self.rows]
+
+    def each(self, values: Iterable[Any]) -> Column:
+        """A column with one value for each block."""
+        return [lambda value=value: value for value in values]
+
+    def share(self, value: Any) -> Column:
+        """A column with the same value for every block."""
+        return self.each([value] * len(self.rows))
+
+    def map(self, function: Callable[..., Any], *columns: Column, label: str) -> Column:
+        """Keep each block's result for later steps."""
+        return self.each(self.gather(function, *columns, label=label))
+
+    def total(self, function: Callable[..., Any], *columns: Column, label: str) -> Any:
+        """Add the blocks' results up."""
+        return reduce(add, self.gather(function, *columns, label=label))
+
+    def gather(self, function: Callable[..., Any], *columns: Column, label: str) -> Iterable[Any]:
+        """Yield the blocks' results in order."""
+        results = self._workers.map(lambda row: function(*(get() for get in row)), zip(*columns, strict=True))
+        return progress(results, len(self.rows), label)
+
+
+class DaskRunner:
+    """The same steps on Dask's current scheduler. Every handle keeps its recipe, so a lost worker costs only time."""
+
+    def __init__(self, matrix: Any, name: str) -> None:
+        import dask
+
+        self._dask = dask
+        longest = max(matrix.chunks[0])
+        matrix = matrix.rechunk({0: _LONGEST_CHUNK, 1: -1} if longest > _LONGEST_CHUNK else {1: -1})
+        ends = np.cumsum(matrix.chunks[0]).tolist()
+        self.rows = [slice(end - size, end) for end, size in zip(ends, matrix.chunks[0], strict=True)]
+        self.blocks: Column = [dask.delayed(numeric)(chunk, name) for chunk in matrix.to_delayed().ravel()]
+
+    def each(self, values: Iterable[Any]) -> Column:
+        """A column with one value for each block."""
+        return [self._dask.delayed(value, traverse=False) for value in values]
+
+    def share(self, value: Any) -> Column:
+        """One task holds the value, and each worker fetches it from there, once."""
+        with warnings.catch_warnings():
+            # Scattering, which the warning advises, would lose the value with the workers that hold it.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._dask.persist(*self.each([value])) * len(self.rows)
+
+    def map(self, function: Callable[..., Any], *columns: Column, label: str) -> Column:
+        """Keep each block's result on the cluster."""
+        return self._dask.persist(*self._tasks(function, columns))
+
+    def total(self, function: Callable[..., Any], *columns: Column, label: str) -> Any:
+        """Add the blocks' results up in a tree, on the cluster."""
+        parts = self._tasks(function, columns)
+        while len(parts) > 1:
+            parts = [self._dask.delayed(reduce)(add, parts[group]) for group in slices(len(parts), 8)]
+        return parts[0].compute()
+
+    def gather(self, function: Callable[..., Any], *columns: Column, label: str) -> Iterable[Any]:
+        """Fetch the blocks' results in order, a few at a time."""
+        results = self.map(function, *columns, label=label)
+        fetched = (result for group in slices(len(results), 16) for result in self._dask.compute(*results[group]))
+        return progress(fetched, len(results), label)
+
+    def _tasks(self, function: Callable[..., Any], columns: Sequence[Column]) -> list[Any]:
+        return [self._dask.delayed(function)(*row) for row in zip(*columns, strict=True)]
+
+
+Runner = LocalRunner | DaskRunner
+
+
+def runner_for(matrix: Any, name: str, block_rows: int, workers: Workers) -> Runner:
+    """Dask for a Dask array, else this process."""
+    if hasattr(matrix, "dask") and matrix.ndim == 2 and matrix.shape[0] > 0:
+        return DaskRunner(matrix, name)
+    return LocalRunner(matrix, name, block_rows, workers)
+
+
+def expression_block_rows(matrix: Any) -> int:
+    """Rows that hold some millions of values, in enough blocks for the threads."""
+    count, width = matrix.shape
+    if hasattr(matrix, "group"):  # sparse, on disk
+        width = matrix.group["data"].shape[0] / max(count, 1)
+    elif sparse.issparse(matrix):
+        width = matrix.nnz / max(count, 1)
+    return int(np.clip(min(count // 8, 3e6 // max(width, 1)), 128, 8192))

@@ -1,0 +1,106 @@
+"""PHATE on an AnnData."""
+
+from typing import Any
+
+from anndata import AnnData
+
+from sclayout._adata.inputs import layout_input
+from sclayout._adata.results import Results, check_target, params, storable
+from sclayout.core import options
+from sclayout.core.phate.layout import phate_layout
+
+
+def phate(
+    adata: AnnData,
+    *,
+    use_rep: str | None = None,
+    n_pcs: int | None = None,
+    neighbors_key: str | None = None,
+    knn: int = 5,
+    decay: float = 40,
+    t: int | str = "auto",
+    gamma: float = 1,
+    n_landmarks: int | None = 2000,
+    metric: str | None = None,
+    n_components: int = 2,
+    mds_iter: int = 300,
+    mds_tol: float = 1e-5,
+    random_state: options.Seed = 0,
+    n_jobs: int | None = None,
+    key_added: str | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Lay out the cells with PHATE, which shows trajectories and branches.
+
+    Reads `use_rep` or `neighbors_key` if given. Otherwise it reads the representation that the stored
+    graph was built from, or the graph itself after BBKNN or where that representation is gone. With no
+    graph it reads the PCA, else `X` if it has at most 50 columns, else a PCA of `X` that is not stored.
+
+    Writes `obsm["X_phate"]` and `uns["phate"]`: `["params"]["t"]`, `["entropy"]`, `["stress"]`,
+    `["n_islands"]` and, with `t="geodesic"`, `["geodesic_fit"]`.
+
+    Parameters
+    ----------
+    adata
+        The cells.
+    use_rep
+        An `obsm` key, or `"X"`.
+    n_pcs
+        Use only this many of its first columns.
+    neighbors_key
+        The `uns` key of a stored graph, to build the kernel from.
+    knn, decay
+        A cell's kernel is exp(-(d / s)^decay), where s is the distance to its `knn`-th neighbour.
+    t
+        The diffusion time: a number, `"auto"` for the entropy knee, or `"geodesic"` for the time at which
+        the map best follows paths through the data. That suits noisy trajectories.
+    gamma
+        The potential: 1 is the logarithm, 0 the square root, -1 the diffused probabilities themselves.
+    n_landmarks
+        Above this many cells, diffusion runs between this many clusters. `None` is always exact.
+    metric
+        The distance. By default the stored graph's, else `"euclidean"`.
+    n_components
+        The number of axes, up to 100.
+    mds_iter, mds_tol
+        The most SMACOF steps, and the relative fall in squared stress at which they end.
+    random_state
+        The seed. It gives the same map at any `n_jobs`.
+    n_jobs
+        The number of threads. By default, all the cores that the process may use.
+    key_added
+        Write `obsm[key_added]` and `uns[key_added]`.
+    copy
+        Return a changed copy, and leave `adata` as it is.
+
+    Examples
+    --------
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scl.tl.phate(adata, t=12)
+    >>> adata.obsm["X_phate"].shape, adata.uns["phate"]["params"]["t"]
+    ((700, 2), 12)
+    """
+    check_target(adata, key_added, copy=copy)
+    source = layout_input(
+        adata, use_rep=use_rep, n_pcs=n_pcs, neighbors_key=neighbors_key, metric=metric, wants="distances"
+    )
+    settings: dict[str, Any] = {
+        "knn": knn,
+        "decay": decay,
+        "gamma": gamma,
+        "n_landmarks": n_landmarks,
+        "n_components": n_components,
+        "mds_iter": mds_iter,
+        "mds_tol": mds_tol,
+        "random_state": options.seed(random_state),
+    }
+    layout = phate_layout(**source.arrays(adata), **settings, t=t, n_jobs=n_jobs)
+    record = {
+        "params": params(**source.record, **settings, t=layout.t, t_rule=t if isinstance(t, str) else "given"),
+        "entropy": layout.entropy,
+        "stress": layout.stress,
+        "n_islands": layout.n_islands,
+        "geodesic_fit": layout.geodesic_fit,
+    }
+    results = Results(obsm={key_added or "X_phate": layout.positions}, uns={key_added or "phate": storable(record)})
+    return results.write(adata, copy=copy)

@@ -1,0 +1,136 @@
+"""Genes on the cell map."""
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from sclayout._adata import keys
+from sclayout._adata.expression import Expression, by_rows, read_rows
+from sclayout._adata.inputs import space_behind
+from sclayout._adata.representation import Representation, has_x
+from sclayout._adata.results import Results, check_target, params
+from sclayout.core import options
+from sclayout.core.matrices import densify, numeric
+from sclayout.core.projection.placement import Placement
+from sclayout.core.projection.project import project
+from sclayout.core.runtime.workers import Workers, progress, slices, start_workers
+from sclayout.reference.features import USUAL_TARGET, Cells
+from sclayout.reference.normalisation import usable_counts
+from sclayout.reference.runners import expression_block_rows
+
+
+def project_features(
+    adata: AnnData,
+    *,
+    basis: str | None = None,
+    use_rep: str | None = None,
+    vectors: str | None = None,
+    layer: str | None = None,
+    method: str = "mode",
+    knn: int | None = None,
+    decay: float | None = None,
+    random_state: options.Seed = 0,
+    n_jobs: int | None = None,
+    key_added: str | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Place each gene on the cell map, among the cells that lie in its direction in the cells' space.
+
+    Reads `obsm[basis]`, the cells' space, and gene vectors: `varm[vectors]`, else the PCA's loadings. A gene
+    with no loadings takes its expression's covariance with the space. A gene that never varies gets NaN.
+
+    Writes `varm[basis]` and `uns[basis + "_features"]`.
+
+    Parameters
+    ----------
+    adata
+        The cells, with a map.
+    basis
+        The map. By default the first one: ours, then UMAPs, then others.
+    use_rep
+        The cells' space. By default the one that the map was made from.
+    vectors
+        A `varm` key of gene vectors in that space.
+    layer
+        Where the expression is, if not in `X`.
+    method, knn, decay
+        The placement, as in `project_onto`. Distances are cosine.
+    random_state
+        The seed of the search index.
+    n_jobs
+        The number of threads. By default, all the cores that the process may use.
+    key_added
+        Write `varm[key_added]` and `uns[key_added + "_features"]`.
+    copy
+        Return a changed copy, and leave `adata` as it is.
+
+    Examples
+    --------
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scl.tl.project_features(adata, basis="umap")
+    >>> adata.varm["X_umap"].shape
+    (765, 2)
+    """
+    check_target(adata, key_added, copy=copy)
+    basis, placement = keys.find_map(adata, basis), Placement.checked(method, knn, decay)
+    representation, seed = space_behind(adata, basis, use_rep, None)[0], options.seed(random_state)
+    if adata.n_vars == 0:
+        raise ValueError("The object has no genes to place.")
+    cells = densify(representation.read(adata))
+    positions = densify(numeric(Representation(basis).stored(adata), f"obsm[{basis!r}]"))
+    key = (
+        _loadings_key(adata, representation.key)
+        if vectors is None
+        else keys.find(adata.varm, vectors, "vectors", "varm")
+    )
+    directions = np.zeros((adata.n_vars, cells.shape[1]))
+    if key is not None:
+        stored = densify(numeric(adata.varm[key], f"varm[{key!r}]"))
+        stored = stored[:, : cells.shape[1]] if vectors is None or representation.n_pcs else stored
+        if stored.shape[1] != cells.shape[1]:
+            raise ValueError(
+                f"varm[{key!r}] has {stored.shape[1]} columns, and {representation.name} has {cells.shape[1]}."
+            )
+        directions = np.where(np.isfinite(stored).all(axis=1, keepdims=True), stored, 0.0)
+    if vectors is None:
+        cells = cells - cells.mean(axis=0, dtype=np.float64).astype(np.result_type(cells, np.float32))
+        lacking = ~directions.any(axis=1)
+        if lacking.any() and (key is None or has_x(adata) or layer is not None):
+            with start_workers(n_jobs) as workers:
+                directions[lacking] = _covariances(adata, layer, cells, workers)[lacking]
+
+    placed, known = np.full((adata.n_vars, positions.shape[1]), np.nan, np.float32), directions.any(axis=1)
+    placed[known] = project(
+        directions[known], cells, positions, **vars(placement), metric="cosine", random_state=seed, n_jobs=n_jobs
+    )
+    settings = params(
+        basis=basis, **representation.record, vectors=key or "expression", **vars(placement), random_state=seed
+    )
+    return Results(
+        varm={key_added or basis: placed}, uns={f"{key_added or basis}_features": {"params": settings}}
+    ).write(adata, copy=copy)
+
+
+def _loadings_key(adata: AnnData, space: str) -> str | None:
+    names = ("PCs", "pca") if space.removeprefix("X_") == "pca" else (space,) if keys.is_pca(space) else ()
+    return next((name for name in names if name in adata.varm), None)
+
+
+def _covariances(adata: AnnData, layer: str | None, cells: np.ndarray, workers: Workers) -> np.ndarray:
+    """Each gene's covariance with the centred space, up to a factor. Counts are log-normalised first."""
+    expression = Expression.of(adata, layer)
+    matrix, genes = by_rows(expression.matrix, expression.name), np.arange(adata.n_vars)
+    is_counts = any(counts.scale.kind == "counts" for counts in usable_counts(adata, [expression]))
+
+    def of_block(rows: slice) -> np.ndarray:
+        values = read_rows(matrix, rows, expression.name)
+        if is_counts:
+            values = sparse.csr_array(values.astype(np.float32, copy=False))
+            values = Cells.normalised(values, values.sum(axis=1), USUAL_TARGET, genes).logged(genes)
+        return values.T @ cells[rows]
+
+    blocks = slices(adata.n_obs, expression_block_rows(matrix))
+    sums = sum(progress(workers.map(of_block, blocks), len(blocks), "Reading expression"), np.float64(0))
+    if not np.isfinite(sums).all():
+        raise ValueError(f"{expression.name} holds NaN or infinite values. Fill them in, or give vectors.")
+    return sums

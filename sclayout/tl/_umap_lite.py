@@ -1,0 +1,125 @@
+"""UMAP on an AnnData."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from sclayout._adata import keys
+from sclayout._adata.expression import column
+from sclayout._adata.inputs import layout_input
+from sclayout._adata.representation import Representation
+from sclayout._adata.results import Results, check_target, params
+from sclayout.core import options
+from sclayout.core.umap.curve import fit_curve
+from sclayout.core.umap.layout import default_epochs, umap_layout
+
+
+def umap_lite(
+    adata: AnnData,
+    *,
+    use_rep: str | None = None,
+    n_pcs: int | None = None,
+    neighbors_key: str | None = None,
+    n_neighbors: int | None = None,
+    metric: str | None = None,
+    min_dist: float = 0.5,
+    spread: float = 1.0,
+    n_components: int = 2,
+    n_epochs: int | None = None,
+    init: Any = "auto",
+    random_state: options.Seed = 0,
+    n_jobs: int | None = None,
+    key_added: str | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Lay out the cells with UMAP.
+
+    Reads `use_rep` or `neighbors_key` if given. Otherwise it reads the stored neighbour graph, or, if
+    `n_neighbors`, `n_pcs` or `metric` is given, the representation that graph was built from. With no
+    graph it reads the PCA, else `X` if it has at most 50 columns, else a PCA of `X` that is not stored.
+
+    Writes `obsm["X_umap_lite"]` and `uns["umap_lite"]`.
+
+    Parameters
+    ----------
+    adata
+        The cells.
+    use_rep
+        An `obsm` key, or `"X"`.
+    n_pcs
+        Use only this many of its first columns.
+    neighbors_key
+        The `uns` key of a stored graph.
+    n_neighbors, metric
+        The size of a neighbourhood, counting the cell itself, and the distance. By default the stored
+        graph's, else 15 and `"euclidean"`.
+    min_dist, spread
+        How tightly neighbours pack, and the scale of the map.
+    n_components
+        The number of axes, up to 100.
+    n_epochs
+        Epochs on the cells themselves. By default, from 400 on small data to 100 on large.
+    init
+        The large-scale arrangement: `"auto"` (the PCA of the representation, or path lengths where only a
+        graph holds the truth), `"pca"`, `"random"`, `"paga"`, an `obsm` key or an array.
+    random_state
+        The seed. It gives the same map at any `n_jobs`.
+    n_jobs
+        The number of threads. By default, all the cores that the process may use.
+    key_added
+        Write `obsm[key_added]` and `uns[key_added]`. With `"X_umap"`, `sc.pl.umap` draws the result.
+    copy
+        Return a changed copy, and leave `adata` as it is.
+
+    Examples
+    --------
+    >>> adata = sc.datasets.pbmc68k_reduced()
+    >>> scl.tl.umap_lite(adata)
+    >>> adata.obsm["X_umap_lite"].shape
+    (700, 2)
+    """
+    check_target(adata, key_added, copy=copy)
+    (a, b), seed = fit_curve(min_dist, spread), options.seed(random_state)
+    choices = {"use_rep": use_rep, "n_pcs": n_pcs, "neighbors_key": neighbors_key, "metric": metric}
+    source = layout_input(adata, **choices, n_neighbors=n_neighbors, wants="connectivities")
+    init = "auto" if init is None else init
+    init_name = init if isinstance(init, str) else "array"
+    if init_name == "pca" and source.representation is None:
+        source = replace(source, representation=Representation.choose(adata, None, None))
+    settings: dict[str, Any] = {
+        "n_neighbors": source.n_neighbors,
+        "min_dist": min_dist,
+        "spread": spread,
+        "n_components": n_components,
+        "n_epochs": default_epochs(adata.n_obs) if n_epochs is None else n_epochs,
+        "random_state": seed,
+    }
+    positions = umap_layout(**source.arrays(adata), **settings, init=_start(adata, init, n_components), n_jobs=n_jobs)
+    record = {"params": params(**source.record, **settings, init=init_name, a=a, b=b)}
+    return Results(obsm={key_added or "X_umap_lite": positions}, uns={key_added or "umap_lite": record}).write(
+        adata, copy=copy
+    )
+
+
+def _start(adata: AnnData, init: Any, n_components: int) -> Any:
+    if not isinstance(init, str) or init == "random":
+        return init
+    if init in ("auto", "pca"):
+        return "pca"
+    if init != "paga":
+        if (key := keys.spelled(adata.obsm, init)) is None:
+            known = keys.listing(["auto", "pca", "random", "paga", *adata.obsm])
+            raise ValueError(f"init must be an array, a named start or an obsm key ({known}), not {init!r}.")
+        return adata.obsm[key]
+    paga = keys.plain(adata.uns.get("paga", {}))
+    if "pos" not in paga or paga.get("groups") not in adata.obs.columns:
+        raise KeyError(
+            "init='paga' needs uns['paga']['pos'] and its groups in obs. Run sc.tl.paga and sc.pl.paga first."
+        )
+    groups = column(adata.obs, paga["groups"]).astype("category").cat
+    if len(groups.categories) != len(paga["pos"]) or (groups.codes < 0).any():
+        raise ValueError(f"init='paga': obs[{paga['groups']!r}] no longer fits uns['paga']['pos']. Run PAGA again.")
+    padded = np.pad(paga["pos"], [(0, 0), (0, options.n_components(n_components))])
+    return padded[groups.codes.to_numpy(), :n_components]
