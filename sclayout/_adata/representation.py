@@ -70,6 +70,11 @@ class Representation:
         return as_matrix(values[:, : self.n_pcs] if self.n_pcs else values, self.name, adata.obs_names)
 
 
+def read_map(adata: AnnData, key: str) -> np.ndarray:
+    """A map from `obsm`. Unlike a representation, it may have NaN rows: cells that are not on it."""
+    return densify(numeric(Representation(key).stored(adata), f"obsm[{key!r}]"))
+
+
 def has_x(adata: AnnData) -> bool:
     """Whether there is an `X` with columns, found without reading it."""
     return adata.n_vars > 0 and ("X" in adata.file if adata.isbacked else adata.X is not None)

@@ -1,14 +1,14 @@
 """The boundary check for every matrix of cells: containers, number types and finiteness."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from sclayout.core.runtime.workers import slices
 
-Matrix = np.ndarray | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 # A sparse matrix this narrow or this small is searched densely, which is faster and exact.
 _DENSE_COLUMNS = 512

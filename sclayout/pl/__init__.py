@@ -1,0 +1,8 @@
+"""Plots. Matplotlib and Scanpy are imported when the first one is drawn."""
+
+from sclayout.pl._embedding import phate, umap_lite
+from sclayout.pl._entropy import phate_entropy
+from sclayout.pl._features import features
+from sclayout.pl._projection import projection
+
+__all__ = ["features", "phate", "phate_entropy", "projection", "umap_lite"]

@@ -8,7 +8,7 @@ from anndata import AnnData
 from sclayout._adata import keys
 from sclayout._adata.expression import frame
 from sclayout._adata.inputs import recorded_space
-from sclayout._adata.representation import INTERNAL_PCA, Representation
+from sclayout._adata.representation import INTERNAL_PCA, Representation, read_map
 from sclayout.core.matrices import densify, numeric, spaced_rows
 from sclayout.core.quality import layout_scores
 
@@ -22,7 +22,7 @@ def choose_maps(atlas: AnnData, basis: Any) -> dict[str, np.ndarray]:
         if basis is None
         else [keys.find(atlas.obsm, b, "basis", "the reference's obsm") for b in keys.as_list(basis)]
     )
-    maps = {name: densify(numeric(Representation(name).stored(atlas), f"obsm[{name!r}]")) for name in names}
+    maps = {name: read_map(atlas, name) for name in names}
     return {name: values for name, values in maps.items() if basis is not None or np.isfinite(values).all(axis=1).any()}
 
 

@@ -7,8 +7,8 @@ from scipy import sparse
 from sclayout._adata import keys
 from sclayout._adata.expression import Expression, by_rows, read_rows
 from sclayout._adata.inputs import space_behind
-from sclayout._adata.representation import Representation, has_x
-from sclayout._adata.results import Results, check_target, params
+from sclayout._adata.representation import has_x, read_map
+from sclayout._adata.results import Results, check_target, params, storable
 from sclayout.core import options
 from sclayout.core.matrices import densify, numeric
 from sclayout.core.projection.placement import Placement
@@ -39,7 +39,7 @@ def project_features(
     Reads `obsm[basis]`, the cells' space, and gene vectors: `varm[vectors]`, else the PCA's loadings. A gene
     with no loadings takes its expression's covariance with the space. A gene that never varies gets NaN.
 
-    Writes `varm[basis]` and `uns[basis + "_features"]`.
+    Writes `varm[basis]` and `uns[basis + "_features"]`, which lists the genes with the longest vectors.
 
     Parameters
     ----------
@@ -77,7 +77,7 @@ def project_features(
     if adata.n_vars == 0:
         raise ValueError("The object has no genes to place.")
     cells = densify(representation.read(adata))
-    positions = densify(numeric(Representation(basis).stored(adata), f"obsm[{basis!r}]"))
+    positions = read_map(adata, basis)
     key = (
         _loadings_key(adata, representation.key)
         if vectors is None
@@ -106,9 +106,10 @@ def project_features(
     settings = params(
         basis=basis, **representation.record, vectors=key or "expression", **vars(placement), random_state=seed
     )
-    return Results(
-        varm={key_added or basis: placed}, uns={f"{key_added or basis}_features": {"params": settings}}
-    ).write(adata, copy=copy)
+    by_length = np.argsort(-np.linalg.norm(directions, axis=1), kind="stable")[: min(known.sum(), 200)]
+    record = storable({"params": settings, "strongest": [str(gene) for gene in adata.var_names[by_length]] or None})
+    key = key_added or basis
+    return Results(varm={key: placed}, uns={f"{key}_features": record}).write(adata, copy=copy)
 
 
 def _loadings_key(adata: AnnData, space: str) -> str | None:

@@ -1,7 +1,7 @@
 """Sparse cell graphs from neighbour lists, and back."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +10,7 @@ from sclayout.core.matrices import numeric, require_finite
 from sclayout.core.neighbors.clusters import Neighbors, starts_of
 from sclayout.core.runtime.workers import Workers
 
-Graph = sparse.csr_array
+Graph: TypeAlias = sparse.csr_array
 _ROWS = 1 << 14
 
 

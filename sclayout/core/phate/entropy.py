@@ -10,23 +10,30 @@ from sclayout.core.phate.diffusion import Diffusion, symmetric_product
 from sclayout.core.runtime.workers import Workers
 
 LONGEST_TIME = 100
-# The knee is rarely below this, so squaring up to it is not wasted.
-_LIKELY_TIME = 8
 
 
-def singular_values(diffusion: Diffusion, workers: Workers) -> np.ndarray:
-    """The singular values of P. LAPACK finds them on one thread, so the others square the operator meanwhile."""
-    operator = diffusion.power(1, workers)
-    gram = symmetric_product(operator, operator, workers)
-    del operator
-    values = np.full(diffusion.size, np.nan, np.float32)
-    # A daemon thread, because Ctrl-C cannot stop LAPACK but can stop the wait for it.
-    solver = threading.Thread(target=_eigenvalues, args=(gram, values), daemon=True)
-    solver.start()
-    while workers.count > 1 and solver.is_alive() and diffusion.size > 500 and diffusion.highest_square < _LIKELY_TIME:
-        diffusion.square(workers if workers.count > 2 else Workers())
-    solver.join()
-    return np.sqrt(np.maximum(values, 0, dtype=np.float64))
+class Spectrum:
+    """The singular values of P. LAPACK finds them on one thread, so other work can go on meanwhile."""
+
+    def __init__(self, diffusion: Diffusion, workers: Workers) -> None:
+        operator = diffusion.power(1, workers)
+        gram = symmetric_product(operator, operator, workers)
+        self._squares = np.full(diffusion.size, np.nan, np.float32)
+        # A daemon thread, because Ctrl-C cannot stop LAPACK but can stop the wait for it.
+        self._solver = threading.Thread(target=_eigenvalues, args=(gram, self._squares), daemon=True)
+        self._solver.start()
+        if workers.count == 1 or diffusion.size < 500:
+            self._solver.join()
+
+    @property
+    def pending(self) -> bool:
+        """Whether `values` would have to wait."""
+        return self._solver.is_alive()
+
+    def values(self) -> np.ndarray:
+        """The singular values, in rising order."""
+        self._solver.join()
+        return np.sqrt(np.maximum(self._squares, 0, dtype=np.float64))
 
 
 def entropy_curve(values: np.ndarray) -> np.ndarray:

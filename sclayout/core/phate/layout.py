@@ -18,15 +18,17 @@ from sclayout.core.neighbors.kmeans import group_means, membership
 from sclayout.core.neighbors.search import Search
 from sclayout.core.pca import principal_axes, principal_scores
 from sclayout.core.phate.diffusion import Diffusion, potential, row_distances
-from sclayout.core.phate.entropy import LONGEST_TIME, entropy_curve, knee, singular_values
+from sclayout.core.phate.entropy import LONGEST_TIME, Spectrum, entropy_curve, knee
 from sclayout.core.phate.geodesic import geodesic_time
 from sclayout.core.phate.islands import arrange
 from sclayout.core.phate.kernel import first_search_size, kernel_from_lists, kernel_from_search, with_self_loops
 from sclayout.core.phate.landmarks import assign_landmarks, landmark_operator
 from sclayout.core.runtime.memory import require_memory
-from sclayout.core.runtime.workers import start_workers
+from sclayout.core.runtime.workers import SERIAL, Workers, start_workers
 
 _LONGEST_STORED_LIST = 256
+# The knee is rarely below this, so squaring up to it before the spectrum is known is not wasted.
+_LIKELY_KNEE = 8
 # Dense matrices alive at once: the operator's squares, its power, the distances and their tiles.
 _DENSE_COPIES = 11
 
@@ -90,7 +92,7 @@ def phate_layout(
         A cell's kernel is exp(-(d / s)^decay), where s is the distance to its `knn`-th neighbour.
     t
         The diffusion time: a number, `"auto"` for the entropy knee, or `"geodesic"` for the time at which
-        potential distances best follow paths through the data.
+        the map best follows paths through the data.
     gamma
         The potential: 1 is the logarithm, 0 the square root, -1 the diffused probabilities themselves.
     n_landmarks
@@ -128,46 +130,36 @@ def phate_layout(
         if np.arange(source.count)[first].size < 2:
             blank = np.zeros((source.count, n_components), np.float32)
             return PhateLayout(blank, 1 if isinstance(t, str) else t, np.zeros(LONGEST_TIME))
-        if source.weights is not None:
-            kernel = with_self_loops(symmetric_weights(source.weights, workers))
-        elif source.distances is not None:
-            kernel = kernel_from_lists(to_lists(source.distances, _LONGEST_STORED_LIST, workers), knn, decay, workers)
-        else:
-            search = Search(points, metric, max(15, knn), seed, workers)
-            points, kernel = search.points, kernel_from_search(search, knn, decay, workers)
-            del search  # the index is as large as the points
-
+        kernel, points = _kernel(source, points, metric, knn, decay, seed, workers)
         component = _components(kernel)
-        if kernel.shape[0] > most:
-            node = assign_landmarks(kernel, component, most, rng, workers)
-            to_nodes, weights = landmark_operator(kernel, node, workers)
-        else:  # every cell is its own node, numbered component by component
-            order = stable_order(component, len(component))
-            node = np.argsort(order)
-            to_nodes, weights = membership(node, len(node)), kernel[order][:, order]
+        node, to_nodes, weights = _nodes(kernel, component, most, rng, workers)
         del kernel
         node_component = np.zeros(weights.shape[0], np.intp)
         node_component[node] = component
-        bounds = starts_of(np.bincount(node_component))
-        islands = [slice(start, stop) for start, stop in pairwise(bounds)]
+        islands = [slice(*bounds) for bounds in pairwise(starts_of(np.bincount(node_component)))]
         cells = np.bincount(component)
+        main = int(cells.argmax())
 
         diffusions = [Diffusion(weights[island, island].toarray()) for island in islands]
-        spectra = [singular_values(diffusion, workers) for diffusion in diffusions]
-        entropy, fit = entropy_curve(np.concatenate(spectra)), None
-        chosen = knee(entropy) if isinstance(t, str) else t
+        spectra = [Spectrum(diffusion, workers) for diffusion in diffusions]
+        geodesic = None
         if t == "geodesic":
-            main = int(cells.argmax())
             means = None if points is None else group_means(_narrow(points), node, weights.shape[0])[islands[main]]
-            chosen, fit = geodesic_time(
-                diffusions[main], weights[islands[main], islands[main]], means, gamma, rng, workers
-            )
+            within = weights[islands[main], islands[main]]
+            geodesic = geodesic_time(diffusions[main], within, means, gamma, n_components, rng, workers)
+            t = geodesic.t
+        while spectra[main].pending and 2 * diffusions[main].highest_square <= (
+            _LIKELY_KNEE if t == "auto" else int(t)
+        ):
+            diffusions[main].square(workers if workers.count > 2 else SERIAL)
+        entropy = entropy_curve(np.concatenate([spectrum.values() for spectrum in spectra]))
+        t = knee(entropy) if t == "auto" else int(t)
 
         placed, stresses = [], []
-        for spectrum in spectra:
-            time = chosen if len(islands) == 1 else _before_mixing(chosen, spectrum)
+        for number, spectrum in enumerate(spectra):
+            time = t if len(islands) == 1 else _before_mixing(t, spectrum.values())
             potentials = potential(diffusions.pop(0).power(time, workers), gamma, workers)
-            start = principal_scores(potentials, n_components)
+            start = geodesic.start if geodesic and number == main else principal_scores(potentials, n_components)
             layout, stress = smacof(row_distances(potentials, workers), start, mds_iter, mds_tol, workers)
             placed.append(layout)
             stresses.append(stress)
@@ -175,8 +167,35 @@ def phate_layout(
         if len(islands) > 1:
             centroids = None if points is None else group_means(_narrow(points), component, len(islands))
             positions = arrange(positions, component, centroids, workers)
-    stress = float(np.average(stresses, weights=cells))
-    return PhateLayout(np.ascontiguousarray(positions[original]), chosen, entropy, stress, fit, len(islands))
+    stress, fit = float(np.average(stresses, weights=cells)), geodesic.fit if geodesic else None
+    return PhateLayout(np.ascontiguousarray(positions[original]), t, entropy, stress, fit, len(islands))
+
+
+def _kernel(
+    source: Source, points: Any, metric: str, knn: int, decay: float, seed: int, workers: Workers
+) -> tuple[Graph, Matrix | None]:
+    """The affinities between cells, and the points as float32 coordinates."""
+    if source.weights is not None:
+        return with_self_loops(symmetric_weights(source.weights, workers)), points
+    if source.distances is not None:
+        return kernel_from_lists(to_lists(source.distances, _LONGEST_STORED_LIST, workers), knn, decay, workers), points
+    search = Search(points, metric, max(15, knn), seed, workers)
+    return kernel_from_search(search, knn, decay, workers), search.points
+
+
+def _nodes(
+    kernel: Graph, component: np.ndarray, most: int, rng: np.random.Generator, workers: Workers
+) -> tuple[np.ndarray, Graph, Graph]:
+    """What diffusion runs between, numbered component by component: landmarks, or the cells themselves.
+
+    Returns each cell's node, the steps from cells to nodes, and the weights between nodes.
+    """
+    if kernel.shape[0] > most:
+        node = assign_landmarks(kernel, component, most, rng, workers)
+        return node, *landmark_operator(kernel, node, workers)
+    order = stable_order(component, len(component))
+    node = np.argsort(order)
+    return node, membership(node, len(node)), kernel[order][:, order]
 
 
 def _components(kernel: Graph) -> np.ndarray:

@@ -58,7 +58,7 @@ def fit_correction(
     shifts = np.zeros((batches, *regions.centres.shape))
     if not correct:
         return Correction(shifts, np.zeros(batches, bool))
-    far = (regions.cosines < 0.2) & (cdist(regions.centres, regions.centres) > 5)
+    far = cdist(regions.centres, regions.centres) > np.where(regions.cosines < 0.2, 5, 14)
     sums = total_sums(shifts)
     applied = np.array([correct is True or (_spans(batch, far) and _agrees(batch, far)) for batch in sums], bool)
     for round_ in range(_ROUNDS if applied.any() else 0):

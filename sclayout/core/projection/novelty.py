@@ -39,24 +39,29 @@ class Spacing:
 
 @dataclass(frozen=True)
 class Calibration:
-    """The median, upper quintile and flagging threshold of held-out reference cells' scores."""
+    """The median of held-out reference cells' scores, the width of their bulk, and the flagging threshold."""
 
     middle: float
-    upper: float
+    bulk: float
     threshold: float
 
     @classmethod
     def fit(cls, scores: np.ndarray) -> "Calibration":
         """Read the quantiles off the scores of cells that are known not to be novel."""
-        middle, upper, threshold = np.quantile(scores, [0.5, 0.8, 1 - FLAGGED_RATE])
+        middle, bulk = _middle_and_bulk(scores)
         # Few or identical cells say nothing about the tail, so it is never taken to be shorter than a normal one.
-        return cls(float(middle), float(upper), float(max(threshold, middle + 2 * _DISTANCE_WEIGHT)))
+        return cls(middle, bulk, max(float(np.quantile(scores, 1 - FLAGGED_RATE)), middle + 2 * _DISTANCE_WEIGHT))
 
     def realign(self, scores: np.ndarray) -> np.ndarray:
         """A batch effect raises and spreads every cell's score. Bring the bulk back onto the reference's."""
-        middle, upper = np.quantile(scores, [0.5, 0.8])
-        squeeze = min(1.0, (self.upper - self.middle + 1e-3) / (upper - middle + 1e-3))
-        return min(middle, self.middle) + (scores - middle) * squeeze
+        middle, bulk = _middle_and_bulk(scores)
+        return min(middle, self.middle) + (scores - middle) * min(1.0, self.bulk / bulk)
+
+
+def _middle_and_bulk(scores: np.ndarray) -> tuple[float, float]:
+    """The bulk ends at the 60th percentile, so that a third of the cells can be novel without widening it."""
+    low, middle, high = np.quantile(scores, [0.25, 0.5, 0.6])
+    return float(middle), float(high - low) + 1e-3
 
 
 def _mean_distances(neighbors: Neighbors) -> np.ndarray:

@@ -11,6 +11,7 @@ from sclayout.core.runtime.workers import Workers
 
 _MOST_REGIONS, _CELLS_PER_REGION, _MOST_AXES = 48, 40, 100
 _FREEDOM = 10
+_DOUBT = 0.5
 _KINSHIP_WIDTH = 0.15
 
 
@@ -82,6 +83,10 @@ class Regions:
         squared = (
             np.einsum("ij,ij->i", white, white)[:, None] + np.square(centres).sum(axis=1) - white @ (2 * centres.T)
         )
+        if isinstance(shifts, np.ndarray):
+            # Cell types feel one batch effect to different degrees, so distance along it counts for less.
+            drift = _DOUBT * np.average(shifts, axis=0, weights=np.exp(self.log_sizes))
+            squared -= np.square((white @ drift)[:, None] - centres @ drift) / (1 + drift @ drift)
         return self.log_sizes - (_FREEDOM + white.shape[1]) / 2 * np.log(_FREEDOM + np.maximum(squared, 0))
 
 

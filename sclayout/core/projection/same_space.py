@@ -1,4 +1,4 @@
-"""Do a query and a reference lie in the same space?
+"""The check that a query and a reference lie in the same space.
 
 In a shared space, a query cell's neighbours in the reference, found on half of the axes, predict its
 other half. That holds under a batch shift and within one cell type, and fails between unrelated spaces

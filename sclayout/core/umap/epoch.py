@@ -49,7 +49,7 @@ class Nodes(NamedTuple):
 
 @inlined
 def scaled_power(base: Any, exponent: float, log2_factor: float) -> Any:
-    """factor * base^exponent within 2%: a float's bits are its base-2 logarithm, less a bump that is near a parabola."""
+    """Factor * base^exponent within 2%: a float's bits are its base-2 logarithm, less a bump that is near a parabola."""
     log = bits_as_number(base) * (1 / _MANTISSA)
     part = log - floor(log)
     log = (log + (part - part * part) * 0.3466) * exponent + (log2_factor + 127 * (1 - exponent))

@@ -1,5 +1,6 @@
 """UMAP from start to finish."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -140,7 +141,7 @@ def _anchors(
             anchors.insert(0, anchors[0][level.parent])
         # A random start must not hold the map to its noise.
         return anchors if init == "pca" else [np.zeros_like(anchor) for anchor in anchors]
-    for level, above in zip(levels, levels[1:], strict=False):
+    for level, above in pairwise(levels):
         anchors.append(group_means(anchors[-1], level.parent, len(above.mass), level.mass))
     return anchors
 
