@@ -37,7 +37,7 @@ class Expression:
     def variable_genes(self) -> np.ndarray | None:
         """The numbers of the genes marked as highly variable, if any are."""
         column = next((name for name in ("highly_variable", "vst.variable") if name in self.var), None)
-        marked = np.flatnonzero(self.var[column].isin([True]).to_numpy()) if column else []
+        marked = np.flatnonzero(self.var[column].isin([True]).to_numpy() if column else [])
         return marked if len(marked) else None
 
 

@@ -77,7 +77,7 @@ def embeddings(adata: AnnData) -> dict[str, int]:
 
 
 def is_pca(key: str) -> bool:
-    """Whether the name marks a PCA, such as `X_pca` or `pca_harmony`, and not a map made from one, like `X_umap_pca`."""
+    """Whether the name marks a PCA, such as `pca_harmony`, and not a map made from one, like `X_umap_pca`."""
     name = key.lower()
     return "pca" in name and not any(word in name for word in ("umap", "tsne", "phate", "draw_graph"))
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from anndata import AnnData
-from scipy import sparse
 
 from sclayout._adata import keys
 from sclayout._adata.expression import Expression, in_memory
@@ -88,7 +87,7 @@ def _principal_components(values: Matrix, adata: AnnData, count: int) -> np.ndar
     values = values if variable is None else values[:, variable]
     if min(values.shape) <= count + 1:
         return densify(values)
-    size = 3 * values.nnz if sparse.issparse(values) else 2 * values.size
+    size = 3 * values.size  # of a sparse matrix, the stored values
     require_memory(4 * size + 24 * count * values.shape[0], "A PCA of X", "Store a PCA in obsm first.")
     values = values.astype(np.float32)
     if (values.max(axis=0) - values.min(axis=0)).max() == 0:

@@ -19,7 +19,7 @@ def as_matrix(values: Any, name: str, row_names: Sequence[Any] | None = None) ->
     """Return `values` as a finite 2-D array of real numbers, or as CSR if it is sparse, wide and large."""
     matrix = numeric(values, name)
     if sparse.issparse(matrix) and (matrix.shape[1] <= _DENSE_COLUMNS or np.prod(matrix.shape) <= _DENSE_VALUES):
-        matrix = matrix.toarray()
+        matrix = densify(matrix)
     if matrix.shape[1] == 0:
         raise ValueError(f"{name} has no columns.")
     require_finite(matrix, name, row_names)
@@ -44,7 +44,7 @@ def numeric(values: Any, name: str) -> Matrix:
         matrix = checked_csr(values, name)
     else:
         if np.ma.isMaskedArray(values):
-            values = values.astype(np.float64).filled(np.nan)
+            values = np.ma.filled(values.astype(np.float64), np.nan)
         matrix = np.asarray(values)
         if matrix.dtype == object:  # a DataFrame of mixed or nullable columns
             try:

@@ -87,7 +87,7 @@ def layout_scores(
         points = Frame.fit(points, metric).coordinates(points)
         on_map = Search(positions, "euclidean", k, seed, workers)
         neighbors = on_map.others(k, workers).indices
-        excess = _excess_ranks(points, neighbors, on_map.order, rng, workers)
+        excess = _excess_ranks(points, neighbors, rng, workers)
         cells = rng.permutation(count)[: count if count <= _EXACT_UP_TO else _RECALL_CELLS]
         true = nearest(points, points[cells], k + 1, workers, "Scoring").indices
     true = true + (np.arange(len(cells)) * count)[:, None]
@@ -108,22 +108,20 @@ def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
         if len(ties) < 2:
             return 0.0
         ranks.append((np.cumsum(ties) - ties / 2)[level])
-    return float(np.corrcoef(*ranks)[0, 1])
+    return float(np.corrcoef(ranks[0], ranks[1])[0, 1])
 
 
-def _excess_ranks(
-    points: np.ndarray, neighbors: np.ndarray, order: np.ndarray, rng: np.random.Generator, workers: Workers
-) -> np.ndarray:
+def _excess_ranks(points: np.ndarray, neighbors: np.ndarray, rng: np.random.Generator, workers: Workers) -> np.ndarray:
     """Each cell's mean of max(rank - k, 0) over its map neighbours, with ranks counted among witness cells."""
     count, k = neighbors.shape
     exact = count <= _EXACT_UP_TO
     # Several panels of witnesses take turns, so that no one panel's luck biases the overall score.
     panels = [np.arange(count)] if exact else [rng.choice(count, _WITNESSES, replace=False) for _ in range(64)]
     tiled = [TiledClusters.whole(points[panel], workers) for panel in panels]
-    excess, size = np.empty(count), 128
+    excess, size = np.empty(count), 128 if exact else 512
 
-    def score(part: slice) -> None:
-        rows, turn = order[part], part.start // size % len(panels)
+    def score(rows: slice) -> None:
+        turn = rows.start // size % len(panels)
         to_witnesses = tiled[turn].to_all(points[rows]).distances
         if exact:
             to_neighbors = np.take_along_axis(to_witnesses, neighbors[rows], axis=1)
@@ -134,9 +132,7 @@ def _excess_ranks(
         _count_nearer(to_witnesses, to_neighbors, nearer)  # the cell itself counts, so the nearest has rank 1
         excess[rows] = np.maximum(nearer * (count / len(panels[turn])) - k, 0).mean(axis=1)
 
-    workers.over(
-        lambda run: [score(slice(at, at + size)) for at in range(run.start, run.stop, size)], count, 8 * size, "Scoring"
-    )
+    workers.over(score, count, size, "Scoring")
     return excess
 
 

@@ -187,7 +187,7 @@ def _draw_density(ax: Any, positions: np.ndarray, *, filled: bool) -> None:
     """Contours that hold 95%, 80%, 60%, 40% and 20% of the cells."""
     from scipy.ndimage import gaussian_filter
 
-    counts, *edges = np.histogram2d(*positions.T, bins=200, range=[ax.get_xlim(), ax.get_ylim()])
+    counts, *edges = np.histogram2d(positions[:, 0], positions[:, 1], bins=200, range=[ax.get_xlim(), ax.get_ylim()])
     if not counts.any():
         return
     smooth = gaussian_filter(counts.T, np.clip(12 * len(positions) ** (-1 / 6), 1.5, 5))

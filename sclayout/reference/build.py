@@ -83,7 +83,7 @@ def build_contents(
         points = np.concatenate(blocks)
 
     search = Search(points, metric, LISTED, seed, workers)
-    fresh = is_fresh_pca(sum(workers.over(lambda rows: moments(points[rows]), len(points), 1 << 15), np.float64(0)))
+    fresh = is_fresh_pca(workers.total(lambda rows: moments(points[rows]), len(points), 1 << 15))
     space = Space(key, chosen_by, width or points.shape[1], columns, metric, seed, points, fresh, search.partition)
     regions = Regions.fit(points[sample], rng, workers)
     white = regions.whiten(points[sample])

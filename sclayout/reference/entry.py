@@ -33,12 +33,10 @@ def query_counts(query: AnnData, layer: str | None) -> Counts:
     """The matrix that leads back to the query's counts."""
     candidates = all_expression(query) if layer is None else [Expression.of(query, layer)]
     if not candidates:
-        raise KeyError(
-            f"The query has no expression. To map by a shared space, give use_rep; obsm has {keys.listing(query.obsm)}."
-        )
+        raise KeyError(f"The query has no expression. Give a shared use_rep; obsm has {keys.listing(query.obsm)}.")
     if not (usable := usable_counts(query, candidates)):
         raise ValueError(
-            f"The query has only scaled values ({keys.listing(candidate.name for candidate in candidates)}), which carry "
+            f"The query has only scaled values ({keys.listing(each.name for each in candidates)}), which carry "
             "its own means and cannot be undone. Put counts or log-normalised values in X, raw or a layer. "
             "For markers that both objects hold in the same units, give use_rep='X'."
         )

@@ -28,7 +28,7 @@ class Cells(NamedTuple):
         return Cells(self.counts[rows], self.factors[rows], self.genes)
 
     def logged(self, genes: np.ndarray) -> sparse.csr_array:
-        """ln(1 + normalised counts), one column for each of `genes`. Absent genes are empty, and split ones are joined."""
+        """ln(1 + normalised counts), a column for each of `genes`. Absent genes are empty; split ones are joined."""
         place = np.full(max(self.genes.max(), genes.max(initial=0)) + 2, -1, np.int32)  # the last serves gene -1
         place[genes] = np.arange(len(genes))
         columns = np.flatnonzero(place[self.genes] >= 0)

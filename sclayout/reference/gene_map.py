@@ -37,7 +37,7 @@ class GeneMap:
         """Measure on a sample of the atlas. Also returns the sample's watched features."""
         count = len(cells.factors)
         shares = (cells.factors.astype(np.float64) @ cells.counts) / (
-            linear.target * max(np.count_nonzero(cells.factors), 1)
+            linear.target * max(int((cells.factors > 0).sum()), 1)
         )
         values = linear.features.of(cells)
         placed = values @ linear.weights
@@ -90,7 +90,7 @@ class GeneMap:
         return BoundGeneMap(self, query.scale, match.genes, summed / max(share, 1e-6), weights, present, record)
 
     def _compensation(self, mapped: np.ndarray) -> np.ndarray:
-        """The regression of the whole map on its part over the `mapped` genes, taking the genes' noise as independent."""
+        """The regression of the whole map on its part over the `mapped` genes, whose noise is independent."""
         if mapped.all():
             return np.eye(self.covariances.shape[1])
         precision = np.linalg.pinv(self.linear.weights.T @ self.covariances, 1e-10)

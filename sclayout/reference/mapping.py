@@ -91,7 +91,8 @@ def _check(
     refuse_rows(invalid, count, f"The query's {query.matrix_name}", fault, query.cell_names)
     if not check_space:
         return Verdict(False)
-    points, fresh = np.concatenate([survey.sample for survey in surveys]), is_fresh_pca(sum(s.moments for s in surveys))
+    points = np.concatenate([survey.sample for survey in surveys])
+    fresh = is_fresh_pca(np.sum([survey.moments for survey in surveys], axis=0))
     verdict = compare_spaces(points, job.search, fresh, contents.space.is_fresh_pca, workers)
     if verdict.objection:
         raise ValueError(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from anndata import AnnData
 
@@ -72,7 +73,12 @@ class Reference:
             The number of threads. By default, all the cores that the process may use.
         """
         keys.require_anndata(atlas, "atlas")
-        choices = {"basis": basis, "labels": labels, "metric": metric, "seed": options.seed(random_state)}
+        choices: dict[str, Any] = {
+            "basis": basis,
+            "labels": labels,
+            "metric": metric,
+            "seed": options.seed(random_state),
+        }
         with start_workers(n_jobs) as workers:
             return cls(*build_contents(atlas, use_rep=use_rep, with_genes=True, workers=workers, **choices))
 
@@ -121,7 +127,8 @@ class Reference:
         """What the reference holds."""
         route = self._contents.gene_route
         genes = None if route is None else route.gene_map.names.count
-        return f"Reference({self.n_obs:,} cells, use_rep={self.use_rep!r}, basis={self.basis}, labels={self.labels}, genes={genes})"
+        held = f"use_rep={self.use_rep!r}, basis={self.basis}, labels={self.labels}, genes={genes}"
+        return f"Reference({self.n_obs:,} cells, {held})"
 
     def _search(self, workers: Workers, within: Map | None = None) -> Search:
         """The search over all cells, or over those that a map with gaps holds. Each is built once."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,7 +42,7 @@ def replay(
     loadings: np.ndarray,
     stored: np.ndarray,
 ) -> LinearMap | None:
-    """Return the map whose recipe reproduces `stored`, or `None`. `var` and `loadings` have a row for each of `genes`."""
+    """Return the map whose recipe reproduces `stored`, or `None`. `var` and `loadings` follow `genes`."""
     from scipy.optimize import minimize_scalar
 
     rows = spaced_rows(len(stored), _PROOF_ROWS)
@@ -72,11 +73,11 @@ def replay(
     for name, low, high in searches * 2:
         if _EXACT < least < 0.5:
             result = minimize_scalar(
-                lambda log, name=name, near=best: error(replace(near, **{name: np.exp(log)})),
+                lambda log, name=name, near=best: error(_varied(near, name, log)),
                 bounds=np.log([low, high]),
             )
             if result.fun < 0.99 * least:
-                least, best = result.fun, replace(best, **{name: float(np.exp(result.x))})
+                least, best = result.fun, _varied(best, name, result.x)
     if least > _CLOSE_ENOUGH:
         return None
 
@@ -85,6 +86,11 @@ def replay(
     centre, weights = sample.sum(axis=0, dtype=np.float64) / len(stored), loadings.astype(np.float64)
     origin = (stored[rows] - sample[rows] @ weights).mean(axis=0) + centre @ weights
     return LinearMap(best.target, features, centre, weights, origin, "loadings", float(least), str(best))
+
+
+def _varied(recipe: _Recipe, name: str, log: float) -> _Recipe:
+    change: dict[str, Any] = {name: float(np.exp(log))}
+    return replace(recipe, **change)
 
 
 def _candidates(

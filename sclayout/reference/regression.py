@@ -13,7 +13,7 @@ _RECIPE = "normalised to {:.6g}, log base e, scaled by its own cells, clipped at
 
 
 def learn(cells: Cells, target: float, hinted: np.ndarray | None, stored: np.ndarray, workers: Workers) -> LinearMap:
-    """Ridge regression from expression to `stored`. Every fifth cell is held out to set the penalty and measure the error.
+    """Ridge regression from expression to `stored`; every fifth cell is held out to set the penalty and the error.
 
     The genes are the `hinted` ones, that the space was probably made from, or else those that follow it best.
     """
@@ -60,7 +60,7 @@ def _best_explained(cells: Cells, goal: np.ndarray, workers: Workers) -> np.ndar
     """The genes with the largest share of their variance in the span of the space."""
     values = _standardised(cells, cells.genes)[1]
     axes = np.linalg.qr(goal - goal.mean(axis=0))[0]
-    along = sum(workers.over(lambda rows: values[rows].T @ axes[rows], len(goal), 2048))
+    along = workers.total(lambda rows: values[rows].T @ axes[rows], len(goal), 2048)
     shares = np.square(along).sum(axis=1) / (column_moments(values)[1] ** 2 + 1e-3)
     return np.sort(np.argsort(-shares, kind="stable")[:_GENES])
 
@@ -80,7 +80,7 @@ def _gram(values: sparse.csr_array, centre: np.ndarray, workers: Workers) -> np.
         block = values[rows].toarray() - centre.astype(np.float32)
         return block.T @ block
 
-    return sum(workers.map(of_block, slices(values.shape[0], 1500)), np.float32(0))
+    return workers.total(of_block, values.shape[0], 1500)
 
 
 def _products(values: sparse.csr_array, centre: np.ndarray, goal: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from sclayout.core import options
 from sclayout.core.matrices import densify, numeric
 from sclayout.core.projection.placement import Placement
 from sclayout.core.projection.project import project
-from sclayout.core.runtime.workers import Workers, progress, slices, start_workers
+from sclayout.core.runtime.workers import Workers, start_workers
 from sclayout.reference.features import USUAL_TARGET, Cells
 from sclayout.reference.normalisation import usable_counts
 from sclayout.reference.runners import expression_block_rows
@@ -130,8 +130,7 @@ def _covariances(adata: AnnData, layer: str | None, cells: np.ndarray, workers: 
             values = Cells.normalised(values, values.sum(axis=1), USUAL_TARGET, genes).logged(genes)
         return values.T @ cells[rows]
 
-    blocks = slices(adata.n_obs, expression_block_rows(matrix))
-    sums = sum(progress(workers.map(of_block, blocks), len(blocks), "Reading expression"), np.float64(0))
+    sums = workers.total(of_block, adata.n_obs, expression_block_rows(matrix), "Reading expression")
     if not np.isfinite(sums).all():
         raise ValueError(f"{expression.name} holds NaN or infinite values. Fill them in, or give vectors.")
     return sums

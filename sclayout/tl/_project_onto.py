@@ -177,8 +177,9 @@ def project_onto(
     )
     if flagged.sum() >= max(_MANY_NOVEL_CELLS, _MANY_NOVEL_SHARE * len(flagged)):
         warnings.warn(
-            f"{flagged.mean():.0%} of the query's cells are flagged as novel, against {FLAGGED_RATE:.0%} of the reference's own. "
-            f"They are cell types or states that it lacks, or an uncorrected batch effect. See obs['{key_added}_novel'].",
+            f"{flagged.mean():.0%} of the query's cells are flagged as novel, against {FLAGGED_RATE:.0%} of the "
+            "reference's own. They are cell types or states that it lacks, or an uncorrected batch effect. "
+            f"See obs['{key_added}_novel'].",
             stacklevel=2,
         )
     return results.write(query, copy=copy)

@@ -13,7 +13,8 @@ from sclayout._adata.representation import Representation
 from sclayout._adata.results import Results, check_target, params
 from sclayout.core import options
 from sclayout.core.umap.curve import fit_curve
-from sclayout.core.umap.layout import default_epochs, umap_layout
+from sclayout.core.umap.layout import umap_layout
+from sclayout.core.umap.schedule import default_epochs
 
 
 def umap_lite(
@@ -60,7 +61,7 @@ def umap_lite(
     n_components
         The number of axes, up to 100.
     n_epochs
-        Epochs on the cells themselves. By default, from 400 on small data to 100 on large.
+        Epochs on the cells themselves. By default, from 400 on small data to 60 on a million cells.
     init
         The large-scale arrangement: `"auto"` (the PCA of the representation, or path lengths where only a
         graph holds the truth), `"pca"`, `"random"`, `"paga"`, an `obsm` key or an array.
@@ -82,7 +83,7 @@ def umap_lite(
     """
     check_target(adata, key_added, copy=copy)
     (a, b), seed = fit_curve(min_dist, spread), options.seed(random_state)
-    choices = {"use_rep": use_rep, "n_pcs": n_pcs, "neighbors_key": neighbors_key, "metric": metric}
+    choices: dict[str, Any] = {"use_rep": use_rep, "n_pcs": n_pcs, "neighbors_key": neighbors_key, "metric": metric}
     source = layout_input(adata, **choices, n_neighbors=n_neighbors, wants="connectivities")
     init = "auto" if init is None else init
     init_name = init if isinstance(init, str) else "array"

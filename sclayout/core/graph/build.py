@@ -31,30 +31,42 @@ def row_block(graph: Graph, rows: slice) -> Graph:
     """Some rows, sharing the graph's memory."""
     starts = graph.indptr[rows.start : rows.stop + 1]
     entries = slice(starts[0], starts[-1])
-    return csr(graph.data[entries], graph.indices[entries], starts - starts[0], graph.shape[1])
+    block = sparse.csr_array((len(starts) - 1, graph.shape[1]), dtype=graph.dtype)
+    # Set afterwards, because the constructor would copy these views.
+    block.data, block.indices, block.indptr = graph.data[entries], graph.indices[entries], starts - starts[0]
+    return block
 
 
 def by_rows(make: Callable[[slice], Graph], count: int, workers: Workers, size: int = _ROWS) -> Graph:
     """Stack `make(rows)` over blocks of rows. SciPy's sparse loops release the GIL, so blocks run side by side."""
-    blocks = workers.over(make, count, size)
+    blocks: list[Any] = workers.over(make, count, size)
     starts = starts_of(np.concatenate([np.diff(block.indptr) for block in blocks]))
-    data, indices = (np.concatenate([getattr(block, part) for block in blocks]) for part in ("data", "indices"))
-    return csr(data, indices, starts, blocks[0].shape[1])
+    stacked = csr(np.empty(starts[-1], np.float32), np.empty(starts[-1], np.int32), starts, blocks[0].shape[1])
+
+    def move(rows: slice) -> None:
+        block, blocks[rows.start // size] = blocks[rows.start // size], None  # freed as soon as it is copied
+        entries = slice(starts[rows.start], starts[rows.stop])
+        stacked.data[entries], stacked.indices[entries] = block.data, block.indices
+
+    workers.over(move, count, size)
+    return stacked
 
 
-def multiply(graph: Graph, values: np.ndarray, workers: Workers) -> np.ndarray:
-    """`graph @ values`, for a dense matrix of a few columns."""
-    return np.concatenate(workers.over(lambda rows: row_block(graph, rows) @ values, graph.shape[0], _ROWS))
+def multiply(graph: Graph, values: np.ndarray, workers: Workers, out: np.ndarray | None = None) -> np.ndarray:
+    """`graph @ values`, for a float32 matrix of a few columns."""
+    result = np.empty((graph.shape[0], values.shape[1]), np.float32) if out is None else out
+    workers.over(lambda rows: np.copyto(result[rows], row_block(graph, rows) @ values), graph.shape[0], _ROWS // 4)
+    return result
 
 
-def symmetrise(directed: Graph, combine: Callable[[Graph, Graph], Graph], workers: Workers) -> Graph:
-    """Return `combine(A, A')`, for a `combine` that works entry by entry."""
+def symmetrise(directed: Graph, combine: Callable[[Graph, Graph, slice], Graph], workers: Workers) -> Graph:
+    """Stack `combine(A[rows], A'[rows], rows)` over blocks of rows."""
     transposed = directed.T.tocsr()
 
     def combine_rows(rows: slice) -> Graph:
         forward = row_block(directed, rows).copy()
         forward.sum_duplicates()
-        return combine(forward, row_block(transposed, rows))
+        return combine(forward, row_block(transposed, rows), rows)
 
     return by_rows(combine_rows, directed.shape[0], workers)
 

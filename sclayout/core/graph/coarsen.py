@@ -26,6 +26,36 @@ def contract(graph: Graph, group: np.ndarray, count: int, workers: Workers) -> G
     return by_rows(lambda rows: row_block(members, rows) @ to_groups, count, workers, max(512, count // 64))
 
 
+def thin(graph: Graph, edges: int, workers: Workers) -> Graph:
+    """Keep about `edges` edges a row, and no loops. Each row keeps about its total weight to others.
+
+    Light edges are passed over until their weights add up to a heavy one's, and the last of them stands for all.
+    """
+
+    def thin_rows(rows: slice) -> Graph:
+        block = row_block(graph, rows).copy()
+        _pool_light_edges(block.indptr, block.indices, block.data, rows.start, edges)
+        block.eliminate_zeros()
+        return block
+
+    return by_rows(thin_rows, graph.shape[0], workers, 2048)
+
+
+@kernel
+def _pool_light_edges(starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, first_row: int, edges: int) -> None:
+    for row in range(len(starts) - 1):
+        total = 0.0
+        for edge in range(starts[row], starts[row + 1]):
+            weights[edge] *= columns[edge] != first_row + row
+            total += weights[edge]
+        heavy, pooled = total / edges, 0.0
+        for edge in range(starts[row], starts[row + 1]):
+            if 0 < weights[edge] < heavy:
+                pooled += weights[edge]
+                weights[edge] = heavy if pooled >= heavy / 2 else 0
+                pooled -= weights[edge]
+
+
 @kernel
 def _join_heavy_edges(
     starts: np.ndarray,

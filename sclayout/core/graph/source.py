@@ -7,9 +7,25 @@ import numpy as np
 
 from sclayout.core.graph.build import Graph, as_graph, symmetrise
 from sclayout.core.matrices import Matrix, as_matrix
-from sclayout.core.neighbors.copies import Rows, distinct_rows
+from sclayout.core.neighbors.copies import distinct_rows
 from sclayout.core.neighbors.frame import Frame
+from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.workers import Workers
+
+
+@dataclass
+class Cells:
+    """The rows that are laid out: their numbers in the input, and each input row's stand-in."""
+
+    rows: np.ndarray
+    stand_ins: np.ndarray
+    _search: Search | None
+
+    def take_search(self) -> Search:
+        """Hand the search over, so that its index, as large as the points, is freed when its user is done."""
+        search, self._search = self._search, None
+        assert search is not None
+        return search
 
 
 @dataclass(frozen=True)
@@ -40,19 +56,21 @@ class Source:
         """The stored graph of either kind."""
         return self.distances if self.weights is None else self.weights
 
-    def searchable(self, metric: str, workers: Workers) -> tuple[Any, Rows, Rows]:
-        """Return `(points, first, original)`: the rows `first` are laid out, and `original` maps all cells to them.
-
-        With no graph, these are the distinct points, to be searched. Beside a graph, the points only guide
-        the large-scale arrangement, and come as float32 coordinates.
-        """
-        everyone = slice(None)
-        if self.points is None:
-            return None, everyone, everyone
-        if self.graph is not None:
-            return Frame.fit(self.points, metric).coordinates(self.points), everyone, everyone
+    def cells(self, metric: str, k: int, seed: int, workers: Workers) -> "Cells":
+        """Prepare the cells for a layout. With no graph, copies are set aside and the rest are indexed."""
+        everyone = np.arange(self.count)
+        if self.graph is not None or self.points is None:
+            return Cells(everyone, everyone, None)
         first, original = distinct_rows(self.points, workers)
-        return self.points if isinstance(first, slice) else self.points[first], first, original
+        distinct = self.points if isinstance(first, slice) else self.points[first]
+        search = Search(distinct, metric, k, seed, workers, for_layout=True)
+        order, rank = search.renumber(workers), np.empty(search.count, np.intp)
+        rank[order] = np.arange(search.count)
+        return Cells(everyone[first][order], rank[original], search)
+
+    def coordinates(self, metric: str) -> Matrix | None:
+        """All the input's points in float32; clean input is not copied."""
+        return None if self.points is None else Frame.fit(self.points, metric).coordinates(self.points)
 
     def edge_count(self, neighbors: int) -> int:
         """About how many directed edges the layout will hold."""
@@ -64,4 +82,4 @@ def symmetric_weights(weights: Graph, workers: Workers) -> Graph:
     probe = np.random.default_rng(0).random(weights.shape[0], np.float32)
     if np.allclose(weights @ probe, probe @ weights, rtol=1e-4, atol=0) and weights.data.all():
         return weights
-    return symmetrise(weights, lambda a, b: a.maximum(b), workers)
+    return symmetrise(weights, lambda a, b, _: a.maximum(b), workers)

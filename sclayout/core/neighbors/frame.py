@@ -69,7 +69,7 @@ class Frame:
         angular = self.metric in ANGULAR_METRICS
         untouched = not angular and self.unit == 1 and not self.origin.any()
         if untouched and isinstance(values, np.ndarray) and values.dtype == np.float32 and _within_range(values):
-            return np.require(values, requirements="CWE")
+            return np.require(values, requirements=["C", "W", "E"])
         result = np.empty((values.shape[0], values.shape[1] + angular), np.float32)
         for rows in slices(values.shape[0], max(1, (1 << 17) // values.shape[1])):
             block = np.ascontiguousarray(densify(values[rows]), np.float64)

@@ -40,13 +40,19 @@ class ClusterIndex:
     def __init__(self, points: np.ndarray, partition: Partition | None, workers: Workers) -> None:
         self.partition = partition
         if partition is None:
-            self.order = np.arange(len(points))
             self.clusters = TiledClusters.whole(points, workers)
         else:
             count = len(partition.centres)
-            self.order = stable_order(partition.home, count)
-            self.clusters = TiledClusters.build(points, self.order, np.bincount(partition.home, None, count), workers)
+            order = stable_order(partition.home, count)
+            self.clusters = TiledClusters.build(points, order, np.bincount(partition.home, None, count), workers)
             self._centres = TiledClusters.whole(partition.centres, workers)
+
+    def renumber(self) -> np.ndarray:
+        """Number the points as they are stored, and return their old numbers."""
+        filled = self.clusters.ids >= 0
+        order = self.clusters.ids[filled]
+        self.clusters.ids[filled] = np.arange(len(order))
+        return order
 
     def query(self, queries: np.ndarray, k: int, workers: Workers, centres: Neighbors | None = None) -> Neighbors:
         """The `k` nearest points of each query. `centres` are the queries' nearest centres, if already known."""
@@ -90,7 +96,7 @@ class ClusterIndex:
 
 
 def fit_partition(
-    points: np.ndarray, k: int, rng: np.random.Generator, workers: Workers
+    points: np.ndarray, k: int, recall: float, rng: np.random.Generator, workers: Workers
 ) -> tuple[Partition, Neighbors] | tuple[None, None]:
     """Cluster the points and measure the reach that `k` neighbours need; nothing where exact search is as fast.
 
@@ -112,10 +118,13 @@ def fit_partition(
     true = nearest(points, points[sample], int(np.clip(k, 2, 64)), workers).indices[:, 1:]
     to_true = np.take_along_axis(cdist(points[sample], centres, "sqeuclidean"), home[true], axis=1)
     needed = (to_true - near.distances[sample, -1:]) / np.maximum(to_home[sample] + radii[home[sample]], 1e-30)[:, None]
-    reach = np.clip(np.quantile(needed, _wanted_recall(len(points))), 0.02, 100.0)
+    reach = np.clip(np.quantile(needed, recall), 0.02, 100.0)
     return Partition(centres, radii, home, float(reach)), near
 
 
-def _wanted_recall(count: int) -> float:
-    """0.95 up to 200,000 points and 0.90 from a million, each plus three standard errors of the sample."""
-    return float(np.interp(np.log(count), np.log([200_000, 1_000_000]), [0.965, 0.918]))
+def wanted_recall(count: int, for_layout: bool) -> float:
+    """0.95 up to 200,000 points and 0.90 from a million, each plus three standard errors of the sample.
+
+    Among a million cells a near miss is as good as a true neighbour to a layout, which settles for 0.80.
+    """
+    return float(np.interp(np.log(count), np.log([200_000, 1_000_000]), [0.965, 0.80 if for_layout else 0.918]))

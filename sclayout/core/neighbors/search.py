@@ -5,8 +5,9 @@ from scipy import sparse
 
 from sclayout.core.matrices import Matrix
 from sclayout.core.neighbors.clusters import Neighbors
+from sclayout.core.neighbors.copies import Rows
 from sclayout.core.neighbors.frame import FAST_METRICS, Frame
-from sclayout.core.neighbors.index import ClusterIndex, Partition, fit_partition
+from sclayout.core.neighbors.index import ClusterIndex, Partition, fit_partition, wanted_recall
 from sclayout.core.neighbors.library import LibraryIndex
 from sclayout.core.runtime.workers import Workers
 
@@ -18,7 +19,15 @@ class Search:
     """
 
     def __init__(
-        self, values: Matrix, metric: str, k: int, seed: int, workers: Workers, partition: Partition | None = None
+        self,
+        values: Matrix,
+        metric: str,
+        k: int,
+        seed: int,
+        workers: Workers,
+        partition: Partition | None = None,
+        *,
+        for_layout: bool = False,
     ) -> None:
         self.frame = Frame.fit(values, metric)
         self.count = values.shape[0]
@@ -30,13 +39,23 @@ class Search:
             return
         self.points = self.frame.coordinates(values, dense=True)
         if partition is None:
-            self.partition, self._own_centres = fit_partition(self.points, k, np.random.default_rng(seed), workers)
+            self.partition, self._own_centres = fit_partition(
+                self.points, k, wanted_recall(self.count, for_layout), np.random.default_rng(seed), workers
+            )
         self._index = ClusterIndex(self.points, self.partition, workers)
 
-    @property
-    def order(self) -> np.ndarray:
-        """The points in an order that keeps near ones together, as far as the index knows them."""
-        return self._index.order if isinstance(self._index, ClusterIndex) else np.arange(self.count)
+    def renumber(self, workers: Workers) -> Rows:
+        """Number the points cluster by cluster from now on, and return their old numbers in the new order.
+
+        Neighbours then lie near each other in memory, which makes every later pass over their graph cheaper.
+        """
+        if not isinstance(self._index, ClusterIndex) or self.partition is None or self._own_centres is None:
+            return slice(None)
+        order, unsorted = self._index.renumber(), self.points
+        self.points = np.empty_like(unsorted)
+        workers.over(lambda rows: np.take(unsorted, order[rows], 0, self.points[rows], "clip"), self.count, 1 << 15)
+        self._own_centres = Neighbors(*(values[order] for values in self._own_centres))
+        return order
 
     def query(self, values: Matrix, k: int, workers: Workers) -> Neighbors:
         """The `k` nearest points of each row of `values`, or all the points if there are fewer."""

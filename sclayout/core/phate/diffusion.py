@@ -45,8 +45,7 @@ class Diffusion:
                 self.square(workers)
             step = self._squares[min(t, self.highest_square).bit_length() - 1]
             for _ in range(max(1, t // self.highest_square)):
-                parts = workers.over(lambda part, left=current, right=step: left @ right[part].T, self.size, 512)
-                current = np.hstack(parts)
+                current = _times_symmetric(current, step, workers)
                 current *= current >= _NEGLIGIBLE
             t *= 2
 
@@ -71,7 +70,7 @@ def potential(probabilities: np.ndarray, gamma: float, workers: Workers) -> np.n
         block[:] = np.log(block + _POTENTIAL_FLOOR) if gamma == 1 else block**exponent / exponent
         return block.sum(axis=0, dtype=np.float64)
 
-    probabilities -= (sum(workers.over(transform, len(probabilities), 128)) / len(probabilities)).astype(np.float32)
+    probabilities -= (workers.total(transform, len(probabilities), 128) / len(probabilities)).astype(np.float32)
     return probabilities
 
 
@@ -85,6 +84,10 @@ def row_distances(rows: np.ndarray, workers: Workers) -> np.ndarray:
 
     workers.over(from_products, len(rows), 128)
     return result
+
+
+def _times_symmetric(rows: np.ndarray, symmetric: np.ndarray, workers: Workers) -> np.ndarray:
+    return np.hstack(workers.over(lambda part: rows @ symmetric[part].T, len(symmetric), 512))
 
 
 def symmetric_product(left: np.ndarray, right: np.ndarray, workers: Workers, *, flush: bool = True) -> np.ndarray:

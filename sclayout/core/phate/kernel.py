@@ -22,29 +22,39 @@ def first_search_size(knn: int) -> int:
     return max(31, 3 * knn)
 
 
-def kernel_from_search(search: Search, knn: int, decay: float, workers: Workers) -> Graph:
-    """The symmetric kernel. Cells whose ball runs past their neighbour list are searched again, more widely."""
+def searched_kernel(search: Search, knn: int, decay: float, workers: Workers) -> Graph:
+    """The directed kernel. Cells whose ball runs past their neighbour list are searched again, more widely."""
     k = first_search_size(knn)
     neighbors = search.others(k, workers)
-    directed = _directed(neighbors, search.count, knn, decay, workers)
+    directed = directed_kernel(neighbors, search.count, knn, decay, workers)
     exact = search.count <= EXACT_UP_TO
-    last = alpha_decay(neighbors.distances[:, -1:], _bandwidth(neighbors.distances, knn), decay)[:, 0]
-    cut_short = np.flatnonzero(last >= (_SMALLEST_WEIGHT if exact else _WORTH_A_SECOND_SEARCH))
+    cut_short = _cut_short(neighbors, knn, decay, _SMALLEST_WEIGHT if exact else _WORTH_A_SECOND_SEARCH, workers)
     del neighbors
     if len(cut_short) and k < search.count - 1:
         wide = search.others((k + 1) * (_WIDER if exact else 3) - 1, workers, cut_short)
-        directed = _replace_rows(directed, cut_short, _directed(wide, search.count, knn, decay, workers))
-    return _symmetric(directed, workers)
+        directed = _replace_rows(directed, cut_short, directed_kernel(wide, search.count, knn, decay, workers))
+    return directed
 
 
-def kernel_from_lists(neighbors: Neighbors, knn: int, decay: float, workers: Workers) -> Graph:
-    """The symmetric kernel, as far as the given neighbours reach."""
-    return _symmetric(_directed(neighbors, len(neighbors.indices), knn, decay, workers), workers)
+def symmetric_kernel(directed: Graph, workers: Workers) -> Graph:
+    """(A + A') / 2, where each cell also has weight 1 for itself."""
+
+    def combine(forward: Graph, backward: Graph, rows: slice) -> Graph:
+        return (forward + backward) * 0.5 + sparse.eye_array(
+            *forward.shape, k=rows.start, dtype=np.float32, format="csr"
+        )
+
+    return symmetrise(directed, combine, workers)
 
 
-def with_self_loops(weights: Graph) -> Graph:
-    """The kernel from symmetric affinities between different cells: each also has weight 1 for itself."""
-    return weights + sparse.eye_array(weights.shape[0], dtype=np.float32, format="csr")
+def _cut_short(neighbors: Neighbors, knn: int, decay: float, least: float, workers: Workers) -> np.ndarray:
+    """The rows whose last neighbour still has the `least` weight."""
+
+    def last_weights(rows: slice) -> np.ndarray:
+        distances = neighbors.distances[rows]
+        return alpha_decay(distances[:, -1:], _bandwidth(distances, knn), decay)
+
+    return np.flatnonzero(np.concatenate(workers.over(last_weights, len(neighbors.indices), 1 << 14)) >= least)
 
 
 def _bandwidth(distances: np.ndarray, knn: int) -> np.ndarray:
@@ -56,7 +66,9 @@ def _bandwidth(distances: np.ndarray, knn: int) -> np.ndarray:
     return np.take_along_axis(known, column[:, None], axis=1)[:, 0]
 
 
-def _directed(neighbors: Neighbors, count: int, knn: int, decay: float, workers: Workers) -> Graph:
+def directed_kernel(neighbors: Neighbors, count: int, knn: int, decay: float, workers: Workers) -> Graph:
+    """Each row's weights among `count` cells, as far as its neighbours reach."""
+
     def weigh(rows: slice) -> Graph:
         distances = neighbors.distances[rows]
         weights = alpha_decay(distances, _bandwidth(distances, knn), decay)
@@ -76,7 +88,3 @@ def _replace_rows(graph: Graph, rows: np.ndarray, replacement: Graph) -> Graph:
     weights[new], columns[new] = replacement.data, replacement.indices
     weights[~new], columns[~new] = graph.data[kept], graph.indices[kept]
     return csr(weights, columns, starts_of(lengths), graph.shape[1])
-
-
-def _symmetric(directed: Graph, workers: Workers) -> Graph:
-    return with_self_loops(symmetrise(directed, lambda a, b: (a + b) / 2, workers))

@@ -1,8 +1,5 @@
 """Landmarks: clusters of cells that diffuse alike, and the operator between them."""
 
-from functools import reduce
-from operator import add
-
 import numpy as np
 
 from sclayout.core.graph.build import Graph, by_rows, csr, multiply, row_block
@@ -10,7 +7,7 @@ from sclayout.core.graph.coarsen import contract, group_nodes
 from sclayout.core.matrices import spaced_rows
 from sclayout.core.neighbors.clusters import nearest
 from sclayout.core.neighbors.kmeans import kmeans, membership
-from sclayout.core.runtime.workers import Workers, progress, slices
+from sclayout.core.runtime.workers import Workers, progress
 
 _FEATURES = 32
 _COARSE_NODES, _COARSE_STEPS, _FINE_STEPS = 20_000, 12, 4
@@ -32,10 +29,11 @@ def landmark_operator(kernel: Graph, landmark: np.ndarray, workers: Workers) -> 
     members = membership(landmark, count)
     to_landmarks = by_rows(lambda rows: row_block(kernel, rows) @ members, len(landmark), workers)
     steps = _row_normalised(to_landmarks)
-    # Summed over blocks of cells, each of which stays in the cache.
-    blocks = slices(len(landmark), max(8192, len(landmark) // 32))
-    products = workers.map(lambda rows: row_block(to_landmarks, rows).T.tocsr() @ row_block(steps, rows), blocks)
-    return steps, reduce(add, products)
+
+    def weights_through(rows: slice) -> Graph:
+        return row_block(to_landmarks, rows).T.tocsr() @ row_block(steps, rows)
+
+    return steps, workers.total(weights_through, len(landmark), max(8192, len(landmark) // 32))
 
 
 def _slow_modes(kernel: Graph, rng: np.random.Generator, workers: Workers) -> np.ndarray:
@@ -43,7 +41,7 @@ def _slow_modes(kernel: Graph, rng: np.random.Generator, workers: Workers) -> np
 
     A few steps reach nowhere among a million cells, so most are taken on a coarsened graph.
     """
-    coarse, mass, parent = kernel, kernel.sum(axis=1), np.arange(kernel.shape[0])
+    coarse, mass, parent = kernel, _degrees(kernel), np.arange(kernel.shape[0])
     while len(mass) > _COARSE_NODES:
         group, count = group_nodes(coarse, mass, largest=3)
         if count > 0.9 * len(mass):
@@ -53,6 +51,7 @@ def _slow_modes(kernel: Graph, rng: np.random.Generator, workers: Workers) -> np
     features = rng.standard_normal((len(mass), _FEATURES), np.float32) / np.sqrt(mass)[:, None]
     features = _diffuse(coarse, features, _COARSE_STEPS, workers)
     if coarse is not kernel:
+        del coarse
         features = _diffuse(kernel, features[parent], _FINE_STEPS, workers)
     sample = features[spaced_rows(len(features), _COARSE_NODES)]
     variances, axes = np.linalg.eigh(np.cov(sample.T))
@@ -62,12 +61,17 @@ def _slow_modes(kernel: Graph, rng: np.random.Generator, workers: Workers) -> np
 
 
 def _diffuse(graph: Graph, features: np.ndarray, steps: int, workers: Workers) -> np.ndarray:
-    operator = _row_normalised(graph)
+    spare, degrees = np.empty_like(features), _degrees(graph)
     for _ in progress(range(steps), steps, "Choosing landmarks"):
-        features = multiply(operator, features, workers)
+        features, spare = multiply(graph, features, workers, spare), features
+        features /= degrees[:, None]
     return features
 
 
+def _degrees(graph: Graph) -> np.ndarray:
+    return np.add.reduceat(graph.data, graph.indptr[:-1])  # no row is empty: each has its own weight
+
+
 def _row_normalised(graph: Graph) -> Graph:
-    totals = np.repeat(graph.sum(axis=1), np.diff(graph.indptr))
+    totals = np.repeat(_degrees(graph), np.diff(graph.indptr))
     return csr(np.divide(graph.data, totals, out=totals), graph.indices, graph.indptr, graph.shape[1])

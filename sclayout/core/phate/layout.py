@@ -9,19 +9,18 @@ from scipy import sparse
 
 from sclayout.core import options
 from sclayout.core.graph.build import Graph, multiply, to_lists
-from sclayout.core.graph.source import Source, symmetric_weights
+from sclayout.core.graph.source import Cells, Source, symmetric_weights
 from sclayout.core.matrices import Matrix, spaced_rows
 from sclayout.core.mds import smacof
 from sclayout.core.neighbors.clusters import stable_order, starts_of
 from sclayout.core.neighbors.frame import metric_name
 from sclayout.core.neighbors.kmeans import group_means, membership
-from sclayout.core.neighbors.search import Search
 from sclayout.core.pca import principal_axes, principal_scores
 from sclayout.core.phate.diffusion import Diffusion, potential, row_distances
 from sclayout.core.phate.entropy import LONGEST_TIME, Spectrum, entropy_curve, knee
 from sclayout.core.phate.geodesic import geodesic_time
 from sclayout.core.phate.islands import arrange
-from sclayout.core.phate.kernel import first_search_size, kernel_from_lists, kernel_from_search, with_self_loops
+from sclayout.core.phate.kernel import directed_kernel, first_search_size, searched_kernel, symmetric_kernel
 from sclayout.core.phate.landmarks import assign_landmarks, landmark_operator
 from sclayout.core.runtime.memory import require_memory
 from sclayout.core.runtime.workers import SERIAL, Workers, start_workers
@@ -126,25 +125,26 @@ def phate_layout(
     require_memory(needed, f"PHATE on {source.count:,} cells with n_landmarks={n_landmarks}", remedy)
 
     with start_workers(n_jobs) as workers:
-        points, first, original = source.searchable(metric, workers)
-        if np.arange(source.count)[first].size < 2:
+        cells = source.cells(metric, max(15, knn), seed, workers)
+        if len(cells.rows) < 2:
             blank = np.zeros((source.count, n_components), np.float32)
             return PhateLayout(blank, 1 if isinstance(t, str) else t, np.zeros(LONGEST_TIME))
-        kernel, points = _kernel(source, points, metric, knn, decay, seed, workers)
+        kernel = _kernel(source, cells, knn, decay, workers)
         component = _components(kernel)
         node, to_nodes, weights = _nodes(kernel, component, most, rng, workers)
         del kernel
         node_component = np.zeros(weights.shape[0], np.intp)
         node_component[node] = component
         islands = [slice(*bounds) for bounds in pairwise(starts_of(np.bincount(node_component)))]
-        cells = np.bincount(component)
-        main = int(cells.argmax())
+        sizes = np.bincount(component)
+        main = int(sizes.argmax())
 
         diffusions = [Diffusion(weights[island, island].toarray()) for island in islands]
         spectra = [Spectrum(diffusion, workers) for diffusion in diffusions]
         geodesic = None
         if t == "geodesic":
-            means = None if points is None else group_means(_narrow(points), node, weights.shape[0])[islands[main]]
+            means = _means(source.coordinates(metric), node[cells.stand_ins])
+            means = None if means is None else means[islands[main]]
             within = weights[islands[main], islands[main]]
             geodesic = geodesic_time(diffusions[main], within, means, gamma, n_components, rng, workers)
             t = geodesic.t
@@ -165,22 +165,20 @@ def phate_layout(
             stresses.append(stress)
         positions = multiply(to_nodes, np.concatenate(placed), workers)
         if len(islands) > 1:
-            centroids = None if points is None else group_means(_narrow(points), component, len(islands))
+            centroids = _means(source.coordinates(metric), component[cells.stand_ins])
             positions = arrange(positions, component, centroids, workers)
-    stress, fit = float(np.average(stresses, weights=cells)), geodesic.fit if geodesic else None
-    return PhateLayout(np.ascontiguousarray(positions[original]), t, entropy, stress, fit, len(islands))
+    stress, fit = float(np.average(stresses, weights=sizes)), geodesic.fit if geodesic else None
+    return PhateLayout(positions[cells.stand_ins], t, entropy, stress, fit, len(islands))
 
 
-def _kernel(
-    source: Source, points: Any, metric: str, knn: int, decay: float, seed: int, workers: Workers
-) -> tuple[Graph, Matrix | None]:
-    """The affinities between cells, and the points as float32 coordinates."""
+def _kernel(source: Source, cells: Cells, knn: int, decay: float, workers: Workers) -> Graph:
+    """The symmetric affinities between cells, each with weight 1 for itself."""
     if source.weights is not None:
-        return with_self_loops(symmetric_weights(source.weights, workers)), points
+        return symmetric_kernel(symmetric_weights(source.weights, workers), workers)
     if source.distances is not None:
-        return kernel_from_lists(to_lists(source.distances, _LONGEST_STORED_LIST, workers), knn, decay, workers), points
-    search = Search(points, metric, max(15, knn), seed, workers)
-    return kernel_from_search(search, knn, decay, workers), search.points
+        lists = to_lists(source.distances, _LONGEST_STORED_LIST, workers)
+        return symmetric_kernel(directed_kernel(lists, source.count, knn, decay, workers), workers)
+    return symmetric_kernel(searched_kernel(cells.take_search(), knn, decay, workers), workers)
 
 
 def _nodes(
@@ -211,8 +209,10 @@ def _before_mixing(t: int, spectrum: np.ndarray) -> int:
     return t if slowest >= 1 else int(np.clip(np.log(0.01) / np.log(max(slowest, 1e-9)), 1, t))
 
 
-def _narrow(points: Matrix) -> np.ndarray:
-    """Dense coordinates: the points themselves, or the leading components of wide sparse ones."""
-    if not sparse.issparse(points):
-        return points
-    return points @ principal_axes(points[spaced_rows(points.shape[0], 4000)], 30).astype(np.float32)
+def _means(points: Matrix | None, group: np.ndarray) -> np.ndarray | None:
+    """Each group's mean point; for wide sparse points, on their leading components."""
+    if points is None:
+        return None
+    if sparse.issparse(points):
+        points = points @ principal_axes(points[spaced_rows(points.shape[0], 4000)], 30).astype(np.float32)
+    return group_means(points, group, int(group.max()) + 1)

@@ -89,5 +89,5 @@ def _batches(batch: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Each batch in a block, with its rows. Batch -1 holds the cells that take no part."""
     sizes = np.bincount(batch + 1)
     order, starts = stable_order(batch + 1, len(sizes)), starts_of(sizes)
-    for number in np.flatnonzero(sizes[1:]):
+    for number in np.flatnonzero(sizes[1:]).tolist():
         yield number, order[starts[number + 1] : starts[number + 2]]

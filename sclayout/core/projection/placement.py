@@ -84,13 +84,13 @@ def place(
         return _weighted_mean(fixed, neighbors, weights * (neighbors.distances <= bandwidth[:, None] * (1 + 1e-5)))
 
     placed = _weighted_mean(fixed, neighbors, weights)
-    cut_short = np.flatnonzero(weights[:, -1] > _NEGLIGIBLE) if weights.shape[1] < search.count else []
+    cut_short = np.flatnonzero((weights[:, -1] > _NEGLIGIBLE) & (weights.shape[1] < search.count))
     if len(cut_short) and search.count > 8192:
         wider = search.query(points[cut_short], 8 * placement.listed, SERIAL)
         weights = alpha_decay(wider.distances, bandwidth[cut_short], placement.decay)
         placed[cut_short] = _weighted_mean(fixed, wider, weights)
         # Under a steep kernel, what lies beyond so many neighbours is only a far outlier's tail.
-        cut_short = cut_short[weights[:, -1] > _NEGLIGIBLE] if placement.decay < 20 else []
+        cut_short = cut_short[(weights[:, -1] > _NEGLIGIBLE) & (placement.decay < 20)]
     for part in slices(len(cut_short), max(1, (1 << 19) // search.count)) if len(cut_short) else []:
         rows = cut_short[part]
         everyone = search.to_all(points[rows])

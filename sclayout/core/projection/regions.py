@@ -43,7 +43,7 @@ class Regions:
         count = int(np.clip(len(points) // _CELLS_PER_REGION, 1, _MOST_REGIONS))
         seeds = kmeans(directions, count, rng, workers, rounds=10, per_centre=200)
         region = np.unique(nearest(seeds, directions, 1, workers).indices[:, 0], return_inverse=True)[1]
-        centres = group_means(points, region, region.max() + 1)
+        centres = group_means(points, region, int(region.max()) + 1)
 
         within = points - centres[region]
         variances, axes = np.linalg.eigh(within.T @ within / len(points))

@@ -6,7 +6,7 @@ of one batch and region (a pool), the noise cancels, and each cell is scored by 
 pool's average. Pools are plain sums, so blocks of any size give the same answer.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -38,7 +38,7 @@ class Expected:
         """Regress the features on the space, then take each region's mean residual, shrunk if the region is small."""
         region, centre = regions.assign(white), white.mean(axis=0)
         centred = (white - centre).astype(np.float32)
-        products = sum(workers.over(lambda rows: features[rows].T @ centred[rows], len(white), 2048)).T
+        products = workers.total(lambda rows: features[rows].T @ centred[rows], len(white), 2048).T
         pattern = np.linalg.pinv((white - centre).T @ (white - centre), 1e-8) @ products
         intercept = features.sum(axis=0) / len(white) - centre @ pattern
 
@@ -46,15 +46,14 @@ class Expected:
         counts = np.maximum(sums.counts, 1)[:, None]
         residuals = (sums.features.toarray() - sums.white @ pattern) / counts - intercept
         trust = sums.counts / (sums.counts + _PRIOR_CELLS)
-        draft = cls(*(np.float32(part) for part in (pattern, intercept + trust[:, None] * residuals, trust, trust)))
+        baselines = intercept + trust[:, None] * residuals
+        pattern, baselines = pattern.astype(np.float32), baselines.astype(np.float32)
         few = slice(0, 3000)
-        squares = _products(
-            features[few], white[few], region[few], tile(draft.pattern.T), draft.baselines, draft.baselines
-        )[1]
+        squares = _products(features[few], white[few], region[few], tile(pattern.T), baselines, baselines)[1]
         squares = squares / features.shape[1] + 1e-12
         seen = np.bincount(region[few], None, regions.count)
         variances = (np.bincount(region[few], squares, regions.count) + 3 * np.median(squares)) / (seen + 3)
-        return replace(draft, variances=variances, errors=trust**2 * variances / counts[:, 0])
+        return cls(pattern, baselines, variances, trust**2 * variances / counts[:, 0])
 
 
 @dataclass(frozen=True)
@@ -106,8 +105,8 @@ class Pools:
                 shared = kin @ totals / np.maximum(kin @ counts, 1e-9)[:, None]
             baselines[pools] += shared
             departures[pools] = totals / np.maximum(counts, 1)[:, None] - shared
-        by_pool = (np.tile(values, len(shifted)) for values in (expected.variances, expected.errors))
-        return cls(tile(pattern.T), baselines, departures, sums.counts, *by_pool, int(present.sum()))
+        variances, errors = (np.tile(values, len(shifted)) for values in (expected.variances, expected.errors))
+        return cls(tile(pattern.T), baselines, departures, sums.counts, variances, errors, int(present.sum()))
 
     def scores(self, features: sparse.csr_array, white: np.ndarray, pool: np.ndarray) -> np.ndarray:
         """Each cell's residual along the mean of the other cells in its pool, in standard deviations."""

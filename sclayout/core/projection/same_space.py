@@ -97,11 +97,11 @@ def _remoteness(reference: np.ndarray, query: np.ndarray, rng: np.random.Generat
 
 
 def _cross_prediction(known: np.ndarray, cells: np.ndarray, skip: int) -> np.ndarray:
-    """For each axis, the correlation of `cells` with their neighbours in `known`, found on the other half of the axes."""
+    """Each axis's correlation between `cells` and their neighbours in `known`, found on the other half of the axes."""
     correlations = np.zeros(known.shape[1])
     for half in (0, 1):
-        halves = (np.ascontiguousarray(points[:, half::2]) for points in (known, cells))
-        found = nearest(*halves, _K + skip, SERIAL).indices[:, skip:]
+        among, asking = (np.ascontiguousarray(points[:, half::2]) for points in (known, cells))
+        found = nearest(among, asking, _K + skip, SERIAL).indices[:, skip:]
         predicted, actual = known[:, 1 - half :: 2][found].mean(axis=1, dtype=np.float64), cells[:, 1 - half :: 2]
         predicted, actual = predicted - predicted.mean(axis=0), actual - actual.mean(axis=0, dtype=np.float64)
         norms = np.linalg.norm(predicted, axis=0) * np.linalg.norm(actual, axis=0)

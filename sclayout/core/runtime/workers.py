@@ -12,8 +12,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, reduce
 from numbers import Integral
+from operator import add
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller below finds it)
@@ -51,6 +52,12 @@ class Workers:
         pieces = slices(count, size)
         results = map(task, pieces) if len(pieces) == 1 else self.map(task, pieces)
         return list(progress(results, len(pieces), label) if label else results)
+
+    def total(self, task: Callable[[slice], Any], count: int, size: int, label: str | None = None) -> Any:
+        """The sum of `task` over the slices, added in order as they come."""
+        pieces = slices(count, size)
+        results = self.map(task, pieces)
+        return reduce(add, progress(results, len(pieces), label) if label else results)
 
     def close(self) -> None:
         """Drop the pieces that have not started, and wait for the others."""

@@ -21,6 +21,7 @@ from sclayout.core.runtime.lanes import (
 )
 from sclayout.core.umap.edges import TiledEdges
 
+RUN = 32
 _MANTISSA = 2.0**23
 _MOMENTUM, _VARIANCE_MEMORY = 0.8, 0.95
 # Added to the squared distance in the repulsion; it bounds the push as UMAP's clipping does.
@@ -49,7 +50,7 @@ class Nodes(NamedTuple):
 
 @inlined
 def scaled_power(base: Any, exponent: float, log2_factor: float) -> Any:
-    """Factor * base^exponent within 2%: a float's bits are its base-2 logarithm, less a bump that is near a parabola."""
+    """Factor * base^exponent within 2%: a float's bits are its base-2 logarithm, less a near-parabolic bump."""
     log = bits_as_number(base) * (1 / _MANTISSA)
     part = log - floor(log)
     log = (log + (part - part * part) * 0.3466) * exponent + (log2_factor + 127 * (1 - exponent))
@@ -61,6 +62,7 @@ def scaled_power(base: Any, exponent: float, log2_factor: float) -> Any:
 def move_tiles(
     first: int,
     last: int,
+    scratch: np.ndarray,
     frozen: np.ndarray,
     moved: np.ndarray,
     edges: TiledEdges,
@@ -79,7 +81,11 @@ def move_tiles(
 
         pull = zeros(axes)  # 2ab q^(b-1) / (1 + a q^b) along each edge
         for row in range(edges.starts[tile], edges.starts[tile + 1]):
-            gap = gather(frozen, edges.targets, row * LANES, axes) - own
+            if (row - edges.starts[tile]) % RUN == 0:
+                # A loop of nothing but loads keeps many cache misses in flight at once.
+                for ahead in range(min(RUN, edges.starts[tile + 1] - row)):
+                    store(scratch, ahead * width * LANES, gather(frozen, edges.targets, (row + ahead) * LANES, axes))
+            gap = load(scratch, (row - edges.starts[tile]) % RUN * width * LANES, axes) - own
             squared = sum_rows(gap * gap) + 1e-8
             curve = scaled_power(squared, b, log2_a)
             pull = pull + gap * (load(edges.weights, row * LANES) * curve / (squared * (curve + 1.0)))

@@ -15,7 +15,7 @@ def fuzzy_graph(neighbors: Neighbors, workers: Workers) -> Graph:
         weights = memberships(neighbors.distances[rows])
         return from_lists(neighbors.indices[rows], weights, count, weights > 0)
 
-    return symmetrise(by_rows(directed_rows, count, workers), lambda a, b: a + b - a.multiply(b), workers)
+    return symmetrise(by_rows(directed_rows, count, workers), lambda a, b, _: a + b - a.multiply(b), workers)
 
 
 def memberships(distances: np.ndarray) -> np.ndarray:

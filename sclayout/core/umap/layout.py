@@ -8,24 +8,18 @@ import numpy as np
 from sclayout.core import options
 from sclayout.core.graph.build import to_lists
 from sclayout.core.graph.source import Source, symmetric_weights
-from sclayout.core.matrices import Matrix, as_dense
+from sclayout.core.matrices import as_dense
 from sclayout.core.neighbors.clusters import stable_order
 from sclayout.core.neighbors.frame import Frame, metric_name
 from sclayout.core.neighbors.kmeans import group_means
-from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.memory import require_memory
 from sclayout.core.runtime.workers import Workers, start_workers
 from sclayout.core.umap import start
 from sclayout.core.umap.curve import fit_curve
-from sclayout.core.umap.epoch import Forces
 from sclayout.core.umap.fuzzy import fuzzy_graph
 from sclayout.core.umap.levels import Level, build_levels, spread_to_children
 from sclayout.core.umap.optimise import optimise
-
-# Coarse levels repel harder, so that groups can pass each other, and follow their anchors. The cells
-# keep only enough of that pull to stop islands from drifting off.
-_COARSE_REPULSION, _COARSE_ANCHORING = 25.0, 0.005
-_REPULSION, _ANCHORING = 6.0, 1e-4
+from sclayout.core.umap.schedule import cell_stage, coarse_stage, default_epochs
 
 
 def umap_layout(
@@ -62,7 +56,7 @@ def umap_layout(
     n_components
         The number of columns in the result, up to 100.
     n_epochs
-        Epochs on the cells themselves. By default, from 400 on small data to 100 on large.
+        Epochs on the cells themselves. By default, from 400 on small data to 60 on a million cells.
     init
         `"pca"` (of the points; without them, of path lengths in the graph), `"random"`, or an array.
     random_state
@@ -91,29 +85,22 @@ def umap_layout(
     require_memory(needed, "UMAP", "Use fewer neighbours, or lay out a sample and project the rest.")
 
     with start_workers(n_jobs) as workers:
-        points, first, original = source.searchable(metric, workers)
+        cells = source.cells(metric, n_neighbors, seed, workers)
         if source.weights is not None:
             graph = symmetric_weights(source.weights, workers)
         elif source.distances is not None:
             graph = fuzzy_graph(to_lists(source.distances, n_neighbors - 1, workers), workers)
         else:
-            search = Search(points, metric, n_neighbors, seed, workers)
-            points, neighbors = search.points, search.others(n_neighbors - 1, workers)
-            del search  # the index is as large as the points
-            graph = fuzzy_graph(neighbors, workers)
-            del neighbors
+            graph = fuzzy_graph(cells.take_search().others(n_neighbors - 1, workers), workers)
         if graph.shape[0] < 2:
             return np.zeros((source.count, n_components), np.float32)
         levels = build_levels(graph, workers)
-        anchors = _anchors(levels, points, init if isinstance(init, str) else init[first], n_components, rng)
+        if isinstance(init, str) and init == "pca" and source.points is not None:
+            init = start.from_points(source.coordinates(metric), n_components)
+        anchors = _anchors(levels, init if isinstance(init, str) else init[cells.rows], n_components, rng)
         # The layout runs at unit spread, where its step sizes hold, and is scaled afterwards.
         positions = _descend(levels, anchors, fit_curve(min_dist / spread, 1.0), epochs, rng, workers)
-    return positions[original] * np.float32(spread)
-
-
-def default_epochs(count: int) -> int:
-    """Small data can afford more epochs, and has fewer coarse levels to do the work."""
-    return int(np.clip(400 * np.sqrt(3000 / max(count, 1)), 100, 400))
+    return positions[cells.stand_ins] * np.float32(spread)
 
 
 def _checked_init(init: Any, shape: tuple[int, int]) -> str | np.ndarray:
@@ -125,14 +112,10 @@ def _checked_init(init: Any, shape: tuple[int, int]) -> str | np.ndarray:
     return Frame.fit(positions, "euclidean").coordinates(positions)
 
 
-def _anchors(
-    levels: list[Level], points: Matrix | None, init: str | np.ndarray, count: int, rng: np.random.Generator
-) -> list[np.ndarray]:
+def _anchors(levels: list[Level], init: str | np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:
     """Each level's anchors: the cells' own, averaged upwards, or else the top level's, handed down."""
     if isinstance(init, np.ndarray):
         anchors = [start.rein_in(init)]
-    elif init == "pca" and points is not None:
-        anchors = [start.rein_in(start.from_points(points, count))]
     else:
         top = levels[-1].graph
         placed = start.from_graph(top, count, rng) if init == "pca" else rng.standard_normal((top.shape[0], count))
@@ -155,21 +138,14 @@ def _descend(
     workers: Workers,
 ) -> np.ndarray:
     """Lay out the top level from its anchors, then each level from the one above."""
-    coarse = Forces(*curve, _COARSE_REPULSION, 48, _COARSE_ANCHORING)
-    fine = Forces(*curve, _REPULSION, 96 if len(levels[0].mass) < 30_000 else 56, _ANCHORING)
     top, order = levels[-1], np.arange(len(levels[-1].mass))
     positions = 20 * anchors[-1] + rng.standard_normal(anchors[-1].shape, np.float32)
-    positions = optimise(top.graph, top.mass, order, positions, anchors[-1], coarse, _rates(300, 1.0), rng, workers)
+    positions = optimise(top, order, positions, anchors[-1], coarse_stage(len(order), curve), rng, workers)
     for depth in reversed(range(max(len(levels) - 1, 1))):
         level = levels[depth]
         positions = spread_to_children(level, positions, workers)
         positions += 0.01 * rng.standard_normal(positions.shape, np.float32)
         order = stable_order(np.argsort(order)[level.parent], len(order))  # siblings side by side
-        forces, rates = (coarse, _rates(120, 0.8)) if depth else (fine, _rates(epochs, 0.4))
-        positions = optimise(level.graph, level.mass, order, positions, anchors[depth], forces, rates, rng, workers)
+        stage = coarse_stage(len(order), curve) if depth else cell_stage(len(order), curve, epochs)
+        positions = optimise(level, order, positions, anchors[depth], stage, rng, workers)
     return positions
-
-
-def _rates(epochs: int, peak: float) -> np.ndarray:
-    """Five epochs of warm-up while Adam's averages fill, then a straight fall to zero."""
-    return peak * np.linspace(1, 0, epochs, endpoint=False) * np.minimum(1, np.arange(1, epochs + 1) / 5)

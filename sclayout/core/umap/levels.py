@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from sclayout.core.graph.build import Graph, multiply
-from sclayout.core.graph.coarsen import contract, group_nodes
+from sclayout.core.graph.coarsen import contract, group_nodes, thin
 from sclayout.core.runtime.workers import Workers
 
 _TOP_NODES = 400
+# In many dimensions, coarsening removes nodes but hardly any edges.
+_COARSE_EDGES = 48
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Level:
 def build_levels(graph: Graph, workers: Workers) -> list[Level]:
     """Return the cells' level, then levels about seven times smaller each. The top one is its own parent."""
     mass = np.maximum(graph @ np.ones(graph.shape[0], np.float32), np.float32(1e-6))
-    levels = []
+    levels, laid_out = [], graph
     while len(mass) > _TOP_NODES:
         coarse, coarse_mass, parent = graph, mass, np.arange(len(mass))
         for _ in range(2):
@@ -32,9 +34,9 @@ def build_levels(graph: Graph, workers: Workers) -> list[Level]:
             coarse_mass, parent = np.bincount(group, coarse_mass).astype(np.float32), group[parent]
         if len(coarse_mass) > 0.7 * len(mass):  # little but islands and stars is left
             break
-        levels.append(Level(graph, mass, parent))
-        graph, mass = coarse, coarse_mass
-    return [*levels, Level(graph, mass, np.arange(len(mass)))]
+        levels.append(Level(laid_out, mass, parent))
+        graph, mass, laid_out = coarse, coarse_mass, thin(coarse, _COARSE_EDGES, workers)
+    return [*levels, Level(laid_out, mass, np.arange(len(mass)))]
 
 
 def spread_to_children(level: Level, above: np.ndarray, workers: Workers) -> np.ndarray:

@@ -1,13 +1,17 @@
 """The epoch loop on one graph."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
-from sclayout.core.graph.build import Graph
 from sclayout.core.runtime.lanes import LANES
 from sclayout.core.runtime.tiles import aligned_zeros, tile, untile
 from sclayout.core.runtime.workers import Workers, progress
 from sclayout.core.umap.edges import tile_edges
-from sclayout.core.umap.epoch import Forces, Nodes, move_tiles
+from sclayout.core.umap.epoch import RUN, Nodes, move_tiles
+from sclayout.core.umap.levels import Level
+from sclayout.core.umap.schedule import Stage
 
 # Waking a thread costs about as much as this many rows of 16 forces.
 _ROWS_WORTH_A_THREAD = 25_000
@@ -15,18 +19,17 @@ _DRAWS = 1 << 18
 
 
 def optimise(
-    graph: Graph,
-    mass: np.ndarray,
+    level: Level,
     order: np.ndarray,
     start: np.ndarray,
     anchors: np.ndarray,
-    forces: Forces,
-    rates: np.ndarray,
+    stage: Stage,
     rng: np.random.Generator,
     workers: Workers,
 ) -> np.ndarray:
-    """Move the nodes from `start`, one epoch for each of the `rates`."""
-    edges, placed = tile_edges(graph, mass, order, workers)
+    """Move the nodes from `start`, one epoch for each of the stage's rates."""
+    (forces, rates), mass = stage, level.mass
+    edges, placed = tile_edges(level.graph, mass, order, workers)
     positions = tile(start[placed])
     tiles, axes = len(positions), tuple(range(start.shape[1]))
     draws = _stratified_draws(mass[placed], forces.negatives, rng)
@@ -43,12 +46,16 @@ def optimise(
         if epoch % 8 == 0:  # the anchors grow with the map, so they give it a shape and no size
             scale = _size(frozen[probes]) / anchor_size if anchor_size else 0.0
         step = (frozen, moved, edges, nodes, forces, scale, float(rates[epoch]), salts[epoch], axes)
-        workers.over(lambda part, step=step: move_tiles(part.start, part.stop, *step), tiles, piece)
+        workers.over(partial(_move, step), tiles, piece)
         frozen, moved = moved, frozen
 
     result = np.empty_like(start)
     result[placed] = frozen[: len(placed)]
     return result
+
+
+def _move(step: tuple[Any, ...], tiles: slice) -> None:
+    move_tiles(tiles.start, tiles.stop, aligned_zeros(RUN, len(step[-1]), LANES), *step)
 
 
 def _stratified_draws(mass: np.ndarray, negatives: int, rng: np.random.Generator) -> np.ndarray:
