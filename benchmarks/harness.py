@@ -43,4 +43,4 @@ def print_table(title: str, rows: list[dict[str, Any]]) -> None:
 def _text(column: str, value: Any) -> str:
     if isinstance(value, str | int):
         return f"{value:,}" if isinstance(value, int) else value
-    return f"{value:.1f}x" if "ratio" in column else f"{value:.2f}" if column in ("seconds", "GB") else f"{value:.3f}"
+    return f"{value:.1f}x" if column == "ratio" else f"{value:.2f}" if column in ("seconds", "GB") else f"{value:.3f}"

@@ -97,6 +97,12 @@ class StoredGraph:
         lost = 1 - np.minimum(lengths, expected).mean() / expected
         return float(max(lost / 0.3, (lengths == 0).mean() / 0.01))
 
+    @property
+    def is_crowded_by_copies(self) -> bool:
+        """Whether some cell has no neighbour at a positive distance, so that the graph has cut it off from the rest."""
+        distances = self.matrices.get("distances")
+        return distances is not None and distances.shape[0] > 2 and not distances.sum(axis=1).all()
+
 
 def _is_graph_record(key: str, entry: Any) -> bool:
     return isinstance(entry, Mapping) and (

@@ -74,14 +74,17 @@ def layout_input(
     if not obstacle and graph.damage > _AS_GOOD_AS_NEW:
         _logger.info("The stored graph %r has lost edges to subsetting. Using a new one; it stays as it is.", graph.key)
         return LayoutInput(graph.representation(as_scanpy=True), size, measure)
+    if not obstacle and graph.is_crowded_by_copies:
+        _logger.info("Copies of cells fill whole neighbourhoods of the stored graph %r. Using a new one.", graph.key)
+        return LayoutInput(graph.representation(as_scanpy=True), size, measure)
     if graph.damage >= 1:
         raise ValueError(
             f"The stored graph {graph.key!r} has lost many of its edges, as happens when cells are subset, and cannot "
             f"be rebuilt: {obstacle}. Compute the neighbours again on these cells, or give use_rep."
         )
 
-    # BBKNN's distances would let the kernel drop the very edges that join the batches.
-    kinds = ["connectivities"] if graph.is_integrated else [wants]
+    # BBKNN's distances would let the kernel drop the very edges that join the batches, and zeros may be missing.
+    kinds = ["connectivities"] if graph.is_integrated or graph.is_crowded_by_copies else [wants]
     kind = next(kind for kind in (*kinds, *graph.matrices) if kind in graph.matrices)
     # The points only guide the start. Not worth loading a wide X for, and wrong where they still hold the batches.
     wide = representation is None or (representation.key in ("X", INTERNAL_PCA) and adata.n_vars > NARROW)

@@ -58,7 +58,9 @@ class AtlasCounts:
             used = np.flatnonzero(loadings.any(axis=1))
             if loadings.shape[1] >= stored.shape[1] and len(used) and (genes := self._own_genes[used]).min() >= 0:
                 var, weights = frame(self.atlas.var).iloc[used], loadings[used, : stored.shape[1]]
-                if found := replay(self.cells, targets, bases, genes, var, weights, stored):
+                if scale.mean is not None:  # values that are already clipped would fit a looser recipe too
+                    var = var.assign(mean=scale.mean[genes])
+                if found := replay(self.cells, targets, bases, scale.clip, genes, var, weights, stored):
                     return found
         return None
 
@@ -71,6 +73,8 @@ class AtlasCounts:
     @cached_property
     def _own_genes(self) -> np.ndarray:
         """Where the genes of `atlas.var` are in this matrix, which may be `raw`."""
+        if self.source.name != "raw.X":
+            return np.arange(self.atlas.n_vars)
         return match_genes(GeneNames.of(frame(self.atlas.var)), self.names).genes
 
     def _loadings(self, key: str) -> list[np.ndarray]:
@@ -82,7 +86,7 @@ class AtlasCounts:
         counts, target = self.source.rows(rows), self.source.scale.target
         if not (counts.data.min(initial=0) >= 0 and np.isfinite(counts.data.max(initial=0))):
             raise NoGeneRouteError(f"the reference's {self.source.name} holds negative, NaN or infinite values")
-        return counts, counts.sum(axis=1, dtype=np.float64) if target is None else np.full(counts.shape[0], target)
+        return counts, counts @ np.ones(counts.shape[1]) if target is None else np.full(counts.shape[0], target)
 
 
 def find_route(

@@ -1,6 +1,8 @@
 """From an atlas to the contents of a reference."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -96,14 +98,18 @@ def build_contents(
 
     maps = [_freeze_map(name, values, workers) for name, values in positions.items()]
     # Each column has its own random stream, so its labels do not depend on which others are transferred.
-    annotations = list(
-        workers.map(lambda name: Annotation.read(atlas, name, points, np.random.default_rng(seed)), names)
-    )
+    tasks: list[Callable[[], Any]] = [
+        partial(Annotation.read, atlas, name, points, np.random.default_rng(seed)) for name in names
+    ]
+    if route is not None:
+        counts, linear = route
+        tasks.append(partial(GeneMap.fit, counts.names, counts.source, counts.cells(linear.target), linear))
+    fitted = list(workers.map(lambda task: task(), tasks))
+    annotations = fitted[: len(names)]
     contents = Contents(space, maps, annotations, regions, spacing, Calibration.fit(scores), None, no_gene_route)
     if route is None:
         return contents, search
-    counts, linear = route
-    gene_map, features = GeneMap.fit(counts.names, counts.source.name, counts.cells(linear.target), linear)
+    gene_map, features = fitted[-1]
     expected, residual_scores = _fit_residuals(features, white, held_out, regions, workers)
     gene_route = GeneRoute(gene_map, expected, Calibration.fit(scores + residual_scores))
     return replace(contents, gene_route=gene_route, no_gene_route=""), search

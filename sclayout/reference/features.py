@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from sclayout.core.runtime.jit import kernel
+
 USUAL_TARGET, USUAL_CLIP = 1e4, 10.0
 
 
@@ -31,12 +33,16 @@ class Cells(NamedTuple):
         """ln(1 + normalised counts), a column for each of `genes`. Absent genes are empty; split ones are joined."""
         place = np.full(max(self.genes.max(), genes.max(initial=0)) + 2, -1, np.int32)  # the last serves gene -1
         place[genes] = np.arange(len(genes))
-        columns = np.flatnonzero(place[self.genes] >= 0)
-        places, part = place[self.genes[columns]], self.counts[:, columns]
-        part = sparse.csr_array((part.data, places[part.indices], part.indptr), (part.shape[0], len(genes)))
-        if len(np.unique(places)) < len(places) or not self.counts.has_canonical_format:
+        places, (count, stored) = place[self.genes], (self.counts.shape[0], self.counts.nnz)
+        values, columns = np.empty(stored + 1, np.float32), np.empty(stored + 1, np.int32)
+        starts = np.zeros(count + 1, np.int32)
+        _select(
+            self.counts.indptr, self.counts.indices, self.counts.data, places, self.factors, starts, columns, values
+        )
+        part = sparse.csr_array((values[: starts[-1]], columns[: starts[-1]], starts), (count, len(genes)))
+        if np.bincount(places + 1)[1:].max(initial=0) > 1 or not self.counts.has_canonical_format:
             part.sum_duplicates()
-        part.data = np.log1p(part.data * np.repeat(self.factors, np.diff(part.indptr)))
+        np.log1p(part.data, out=part.data)
         return part
 
 
@@ -66,19 +72,17 @@ class Features:
         return self.of_logged(cells.logged(self.genes))
 
     def of_logged(self, logged: sparse.csr_array) -> sparse.csr_array:
-        """The features, from `Cells.logged(self.genes)`."""
-        columns = logged.indices.astype(np.intp)
-        values = np.minimum(logged.data, self.ceiling[columns])
-        if self.floor.any():
-            values = np.maximum(values - self.floor[columns], 0)
-        return sparse.csr_array((values * self.scale[columns], logged.indices, logged.indptr), logged.shape)
+        """Turn `Cells.logged(self.genes)` into the features, in place."""
+        _standardise(logged.indices, logged.data, self.floor, self.ceiling, self.scale)
+        return logged
 
 
 def column_moments(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and standard deviation."""
     count, width = matrix.shape
-    columns, values = matrix.indices.astype(np.intp), matrix.data.astype(np.float64)
-    mean, squares = (np.bincount(columns, weights, width) / count for weights in (values, values * values))
+    sums = np.zeros((width, 2))
+    _add_powers(matrix.indices, matrix.data, sums)
+    mean, squares = sums.T / count
     return mean, np.sqrt(np.maximum(squares - mean**2, 0) * count / max(count - 1, 1))
 
 
@@ -98,3 +102,40 @@ class LinearMap:
     method: str
     error: float
     recipe: str
+
+
+@kernel
+def _select(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    places: np.ndarray,
+    factors: np.ndarray,
+    new_starts: np.ndarray,
+    new_columns: np.ndarray,
+    new_values: np.ndarray,
+) -> None:
+    """Every entry is written and only wanted ones are kept, as a branch here would be mispredicted half the time."""
+    kept = 0
+    for row in range(len(factors)):
+        for entry in range(starts[row], starts[row + 1]):
+            place = places[columns[entry]]
+            new_columns[kept], new_values[kept] = place, values[entry] * factors[row]
+            kept += place >= 0
+        new_starts[row + 1] = kept
+
+
+@kernel
+def _standardise(
+    columns: np.ndarray, values: np.ndarray, floor: np.ndarray, ceiling: np.ndarray, scale: np.ndarray
+) -> None:
+    for entry in range(len(values)):
+        column = columns[entry]
+        values[entry] = max(min(values[entry], ceiling[column]) - floor[column], np.float32(0)) * scale[column]
+
+
+@kernel
+def _add_powers(columns: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
+    for entry in range(len(values)):
+        sums[columns[entry], 0] += values[entry]
+        sums[columns[entry], 1] += np.float64(values[entry]) ** 2

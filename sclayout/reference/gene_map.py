@@ -33,21 +33,23 @@ class GeneMap:
     watched: Features
 
     @classmethod
-    def fit(cls, names: GeneNames, source: str, cells: Cells, linear: LinearMap) -> tuple["GeneMap", sparse.csr_array]:
+    def fit(
+        cls, names: GeneNames, source: Counts, cells: Cells, linear: LinearMap
+    ) -> tuple["GeneMap", sparse.csr_array]:
         """Measure on a sample of the atlas. Also returns the sample's watched features."""
         count = len(cells.factors)
-        shares = (cells.factors.astype(np.float64) @ cells.counts) / (
-            linear.target * max(int((cells.factors > 0).sum()), 1)
-        )
+        shares = (cells.factors @ cells.counts) / (linear.target * max(int((cells.factors > 0).sum()), 1))
+        if source.scale.clip is not None and shares.sum() > 0.8:  # what is missing was clipped, not dropped
+            shares /= shares.sum()
         values = linear.features.of(cells)
-        placed = values @ linear.weights
-        covariances = values.T @ (placed - placed.mean(axis=0)) / count
+        placed = values @ linear.weights.astype(np.float32)
+        covariances = values.T @ (placed - placed.mean(axis=0)) / np.float64(count)
         # A missing type's markers were not variable in the atlas, so well-expressed genes are watched as well.
         heaviest = linear.features.genes[np.argsort(-np.square(linear.weights).sum(axis=1))[: 2 * _WATCHED_GENES]]
         genes = np.union1d(heaviest, np.argsort(-shares, kind="stable")[:_WATCHED_GENES])
         logged = cells.logged(genes)
         watched = Features.standardising(genes, *column_moments(logged))
-        gene_map = cls(names, shares, source, linear, covariances, column_moments(values)[1] ** 2, watched)
+        gene_map = cls(names, shares, source.name, linear, covariances, column_moments(values)[1] ** 2, watched)
         return gene_map, watched.of_logged(logged)
 
     def bind(self, query: Counts) -> "BoundGeneMap":

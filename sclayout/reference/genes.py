@@ -23,7 +23,7 @@ class GeneNames:
             is_text = values.dtype.kind in "OSUT" or "entrez" in str(name).lower()
             if is_text and values.nunique() > max(0.5 * values.count(), 0.1 * len(var), 1):
                 table.setdefault(str(name), values)
-        names = [[_text(name) for name in values.astype(object).fillna("")] for values in table.values()]
+        names = [[_text(name) for name in values.to_numpy(object, na_value="").tolist()] for values in table.values()]
         return cls(np.array(list(table), object), np.array(names, object))
 
     @property
@@ -49,7 +49,7 @@ def match_genes(query: GeneNames, reference: GeneNames) -> GeneMatch:
         return GeneMatch(np.arange(query.count), [f"{_INDEX} -> {_INDEX}: {query.count}"])
     genes, routes = np.full(query.count, -1), []
     for spell in (_numbered, _loose):
-        if (genes >= 0).all():
+        if (genes >= 0).sum() == min(query.count, reference.count):
             break
         ours, theirs = ([(title, spell(row)) for title, row in _named_columns(side)] for side in (query, reference))
         pairs = [(f"{a} -> {b}", _look_up(names, known)) for a, names in ours for b, known in theirs]
@@ -58,6 +58,8 @@ def match_genes(query: GeneNames, reference: GeneNames) -> GeneMatch:
             if new.any():
                 genes[new] = found[new]
                 routes.append(f"{route}{'' if spell is _numbered else ' (loosely)'}: {new.sum()}")
+    if len(set(query.names[0])) == query.count:
+        return GeneMatch(genes, routes)
     # A symbol that the query repeats and the reference has once is one gene split over columns.
     repeats = pd.Series(np.where(genes < 0, np.nan, genes)).groupby(query.names[0]).transform("first")
     return GeneMatch(np.where(genes < 0, repeats.fillna(-1), genes).astype(np.intp), routes)

@@ -25,7 +25,8 @@ class Scale:
     """The stored values are `"counts"` (or proportional to them), `"log"` or `"scaled"`.
 
     `target` is the sum that cells were normalised to, if known, and `whole` says that the stored genes still
-    add up to it. `proven` says that the values showed all this. `mean` and `std` undo a scaling first.
+    add up to it. `proven` says that the values showed all this. `mean` and `std` undo a scaling first, and
+    `clip` is where that scaling was cut off.
     """
 
     kind: str
@@ -35,6 +36,7 @@ class Scale:
     whole: bool = True
     mean: np.ndarray | None = None
     std: np.ndarray | None = None
+    clip: float | None = None
 
     def linear(self, rows: Matrix) -> sparse.csr_array:
         """Values proportional to each cell's counts. `rows` stay unchanged."""
@@ -125,7 +127,8 @@ def _unscaled_scale(sample: np.ndarray, expression: Expression, usual_base: floa
     std = expression.var["std"].to_numpy(np.float64)
     mean = expression.var["mean"].to_numpy(np.float64) if "mean" in expression.var and sample.min() < 0 else 0 * std
     inner = read_scale(_unscale(sample, mean, std), usual_base)
-    return replace(inner, mean=mean, std=std) if inner.kind == "log" and inner.proven else Scale("scaled")
+    clip = float(sample.max()) if (sample == sample.max()).any(axis=0).sum() > 1 else None
+    return replace(inner, mean=mean, std=std, clip=clip) if inner.kind == "log" and inner.proven else Scale("scaled")
 
 
 def _unscale(rows: Matrix, mean: Any, std: np.ndarray) -> np.ndarray:

@@ -37,6 +37,7 @@ def replay(
     at_target: Callable[[float], Cells],
     targets: list[float],
     bases: list[float],
+    clip: float | None,
     genes: np.ndarray,
     var: pd.DataFrame,
     loadings: np.ndarray,
@@ -60,7 +61,11 @@ def replay(
         return None
     least, best = np.inf, None
     for recipe in _candidates(
-        targets, bases, var, cache(lambda target: column_moments(at_target(target).logged(genes)))
+        targets,
+        bases,
+        (10.0, np.inf) if clip is None else (clip,),
+        var,
+        cache(lambda target: column_moments(at_target(target).logged(genes))),
     ):
         if (found := error(recipe)) < least:
             least, best = found, recipe
@@ -83,7 +88,7 @@ def replay(
 
     features = Features.standardising(genes, best.mean, best.std, best.clip)
     sample = features.of(at_target(best.target))
-    centre, weights = sample.sum(axis=0, dtype=np.float64) / len(stored), loadings.astype(np.float64)
+    centre, weights = column_moments(sample)[0], loadings.astype(np.float64)
     origin = (stored[rows] - sample[rows] @ weights).mean(axis=0) + centre @ weights
     return LinearMap(best.target, features, centre, weights, origin, "loadings", float(least), str(best))
 
@@ -96,6 +101,7 @@ def _varied(recipe: _Recipe, name: str, log: float) -> _Recipe:
 def _candidates(
     targets: list[float],
     bases: list[float],
+    clips: tuple[float, ...],
     var: pd.DataFrame,
     moments: Callable[[float], tuple[np.ndarray, np.ndarray]],
 ) -> Iterator[_Recipe]:
@@ -110,9 +116,9 @@ def _candidates(
     for scaling, mean, std in scalings:
         for base in bases:
             for target in targets:
-                for clip in (10.0, np.inf) if std is not ones else (np.inf,):
+                for clip in clips if std is not ones else (np.inf,):
                     yield _Recipe(target, base, scaling, mean * np.log(base), std * np.log(base), clip)
     for target in targets:
         mean, std = moments(target)
-        for clip in (10.0, np.inf):
+        for clip in clips:
             yield _Recipe(target, bases[0], "scaled by its own cells", mean, np.where(std > 0, std, 1), clip)

@@ -53,7 +53,7 @@ def _standardised(cells: Cells, genes: np.ndarray) -> tuple[Features, sparse.csr
     logged = cells.logged(genes)
     features = Features.standardising(genes, *column_moments(logged))
     values = features.of_logged(logged)
-    return features, values, values.sum(axis=0, dtype=np.float64) / values.shape[0]
+    return features, values, column_moments(values)[0]
 
 
 def _best_explained(cells: Cells, goal: np.ndarray, workers: Workers) -> np.ndarray:

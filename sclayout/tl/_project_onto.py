@@ -244,7 +244,7 @@ def _require_room(job: Job, cells: int, batches: int) -> None:
     )
     needed = 4 * cells * (classes + 4 * len(job.maps) + 8)
     if job.genes is not None:
-        needed += 8 * cells * len(job.regions.origin) + 12 * batches * job.regions.count * len(
+        needed += 8 * cells * len(job.regions.origin) + 20 * batches * job.regions.count * len(
             job.genes.gene_map.watched.genes
         )
     work = f"Mapping {cells:,} cells in {batches:,} batches onto {classes:,} classes"

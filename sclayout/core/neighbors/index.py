@@ -127,4 +127,4 @@ def wanted_recall(count: int, for_layout: bool) -> float:
 
     Among a million cells a near miss is as good as a true neighbour to a layout, which settles for 0.80.
     """
-    return float(np.interp(np.log(count), np.log([200_000, 1_000_000]), [0.965, 0.80 if for_layout else 0.918]))
+    return float(np.interp(np.log(max(count, 1)), np.log([200_000, 1_000_000]), [0.965, 0.80 if for_layout else 0.918]))

@@ -7,6 +7,7 @@ import numpy as np
 from numba.extending import get_cython_function_address
 
 from sclayout.core.phate.diffusion import Diffusion, symmetric_product
+from sclayout.core.runtime.blas import limit_this_thread
 from sclayout.core.runtime.workers import Workers
 
 LONGEST_TIME = 100
@@ -63,6 +64,7 @@ def knee(curve: np.ndarray) -> int:
 
 def _eigenvalues(matrix: np.ndarray, values: np.ndarray) -> None:
     """SciPy's own `ssyev`, called through ctypes since `scipy.linalg.eigvalsh` holds the GIL. Overwrites `matrix`."""
+    limit_this_thread()
     address = get_cython_function_address("scipy.linalg.cython_lapack", "ssyev")
     ssyev = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 9)(address)
     work = np.empty(66 * len(matrix), np.float32)

@@ -39,9 +39,9 @@ def _wanted_centres(centroids: np.ndarray, radii: np.ndarray, width: int, worker
     largest = np.argsort(-radii, kind="stable")[:_FITTED]
     to_largest = cdist(centroids, centroids[largest])
     distances, touching = to_largest[largest], _MARGIN * (radii[largest, None] + radii[largest])
-    # The scale at which a typical cell's island just touches the nearest other.
+    # The scale at which the islands of four in five cells are clear of their nearest others.
     tightness = (touching / np.maximum(distances + np.diag(np.full(len(largest), np.inf)), 1e-30)).max(axis=1)
-    scaled = distances * np.quantile(tightness, 0.5, weights=radii[largest] ** 2, method="inverted_cdf")
+    scaled = distances * np.quantile(tightness, 0.8, weights=radii[largest] ** 2, method="inverted_cdf")
     targets = np.maximum(scaled / np.hypot(1, scaled / _WIDEST), touching)
     np.fill_diagonal(targets, 0)
     targets = targets.astype(np.float32)

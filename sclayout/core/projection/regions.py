@@ -66,7 +66,7 @@ class Regions:
     def whiten(self, points: np.ndarray) -> np.ndarray:
         """Points in the regions' units."""
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.nan_to_num((points - self.origin) @ self.whitening).clip(-1e100, 1e100)
+            return np.nan_to_num((points - self.origin) @ self.whitening).clip(-1e15, 1e15)
 
     def memberships(self, white: np.ndarray, shifts: np.ndarray | float = 0.0) -> np.ndarray:
         """Each point's share in each region, after the regions have moved by `shifts`; softened twofold."""

@@ -7,19 +7,18 @@ release the GIL avoid Numba's threading layers, which are unsafe after a fork or
 
 import os
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache, reduce
+from functools import reduce
 from numbers import Integral
 from operator import add
 from typing import Any, TypeVar
 
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller below finds it)
-from threadpoolctl import ThreadpoolController
 from tqdm import tqdm  # not tqdm.auto, which warns in notebooks that lack ipywidgets
+
+from sclayout.core.runtime.blas import limit_this_thread, single_threaded_blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -32,7 +31,7 @@ class Workers:
 
     def __init__(self, count: int = 1) -> None:
         self.count = count
-        self._pool = ThreadPoolExecutor(count, "sclayout") if count > 1 else None
+        self._pool = ThreadPoolExecutor(count, "sclayout", limit_this_thread) if count > 1 else None
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Yield `task(item)` in order. Few results wait at a time, so blocks from disk can stream."""
@@ -89,45 +88,8 @@ def start_workers(n_jobs: int | None) -> Iterator[Workers]:
         raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = Workers(int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs)))
-    with _single_threaded_blas:
+    with single_threaded_blas():
         try:
             yield workers
         finally:
             workers.close()
-
-
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
-
-
-class _SingleThreadedBlas:
-    """The BLAS limit is process-wide: the first of overlapping calls sets it, and the last one lifts it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._calls = 0
-        self._limit: Any = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._calls == 0:
-                self._limit = _blas().limit(limits=1)
-            self._calls += 1
-
-    def __exit__(self, *_error: object) -> None:
-        with self._lock:
-            self._calls -= 1
-            if self._calls == 0:
-                self._limit.restore_original_limits()
-
-    def forget_parent(self) -> None:
-        """A forked child has none of its parent's threads, so their calls will never end in it."""
-        if self._calls:
-            self._limit.restore_original_limits()
-        self._lock, self._calls = threading.Lock(), 0
-
-
-_single_threaded_blas = _SingleThreadedBlas()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_single_threaded_blas.forget_parent)

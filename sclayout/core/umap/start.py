@@ -34,6 +34,6 @@ def rein_in(points: np.ndarray) -> np.ndarray:
     sample = spaced_rows(len(points), _SAMPLE)
     centred = points - np.median(points[sample], axis=0)
     radii = np.sqrt(np.einsum("ij,ij->i", centred, centred))
-    limit = 2 * (np.quantile(radii[sample], 0.95) or radii.max()) or 1
+    limit = 1.3 * (np.quantile(radii[sample], 0.95) or radii.max()) or 1
     centred /= np.maximum(radii, limit)[:, None]
     return centred - centred[sample].mean(axis=0)

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+from scipy.spatial import procrustes
+from scipy.spatial.distance import cdist, pdist
+
+from benchmarks.data import noisy_tree
+from benchmarks.scores import demap
+from sclayout.core import phate_layout
+from sclayout.core.mds import smacof
+from sclayout.core.neighbors.search import Search
+from sclayout.core.phate.diffusion import Diffusion
+from sclayout.core.phate.kernel import searched_kernel, symmetric_kernel
+from sclayout.core.phate.landmarks import landmark_operator
+from sclayout.core.runtime.workers import SERIAL
+
+POINTS = noisy_tree(400)[0]
+
+
+def dense_kernel(points):
+    distances = cdist(points, points)
+    weights = np.exp(-((distances / np.sort(distances)[:, [5]]) ** 40))
+    weights[weights < 1e-4] = 0
+    return (weights + weights.T) / 2
+
+
+def dense_phate(points, gamma):
+    """The paper's steps in float64, one line each."""
+    kernel = dense_kernel(points)
+    operator = kernel / kernel.sum(axis=1, keepdims=True)
+    powers = np.linalg.svd(operator, compute_uv=False) ** np.arange(1, 101)[:, None]
+    shares = powers / powers.sum(axis=1, keepdims=True) + 2.2e-16
+    entropy, x = -(shares * np.log(shares)).sum(axis=1), np.arange(100)
+
+    def residual(part):
+        return np.abs(np.polyval(np.polyfit(x[part], entropy[part], 1), x[part]) - entropy[part]).sum()
+
+    t = min(range(1, 99), key=lambda split: residual(x <= split) + residual(x >= split))
+    diffused = np.linalg.matrix_power(operator, t)
+    potential = np.log(diffused + 1e-7) if gamma == 1 else diffused ** ((1 - gamma) / 2) / ((1 - gamma) / 2)
+    targets = cdist(potential, potential)
+    left, values, _ = np.linalg.svd(potential - potential.mean(axis=0))
+    positions = left[:, :2] * values[:2]
+    for _ in range(500):
+        ratios = targets / (cdist(positions, positions) + np.eye(len(points)))
+        positions = (ratios.sum(axis=1, keepdims=True) * positions - ratios @ positions) / len(points)
+    return t, entropy, positions
+
+
+def own_kernel():
+    return symmetric_kernel(searched_kernel(Search(POINTS, "euclidean", 15, 0, SERIAL), 5, 40, SERIAL), SERIAL)
+
+
+@pytest.mark.parametrize("gamma", [1, 0])
+def test_it_is_phate(gamma):
+    t, entropy, positions = dense_phate(POINTS, gamma)
+    layout = phate_layout(POINTS, gamma=gamma)
+    assert layout.t == t
+    np.testing.assert_allclose(layout.entropy, entropy, atol=2e-3)
+    assert procrustes(positions, layout.positions)[2] < 0.005
+
+
+def test_kernel_holds_the_whole_ball():
+    np.testing.assert_allclose(own_kernel().toarray(), dense_kernel(POINTS), atol=1e-4)
+
+
+@pytest.mark.parametrize("t", [1, 2, 13, 64])
+def test_powers_are_exact(t):
+    kernel = dense_kernel(POINTS)
+    expected = np.linalg.matrix_power(kernel / kernel.sum(axis=1, keepdims=True), t)
+    np.testing.assert_allclose(Diffusion(kernel.astype("f4")).power(t, SERIAL), expected, rtol=1e-3, atol=1e-12)
+    if t != 13:
+        rows = dict(Diffusion(kernel.astype("f4")).rows_at_doubling_times(np.array([3, 9]), t, SERIAL))[t]
+        np.testing.assert_allclose(rows, expected[[3, 9]], rtol=1e-3, atol=1e-12)
+
+
+def test_landmark_operator_is_two_cell_steps():
+    kernel, landmark = own_kernel(), np.arange(400, dtype="i4") % 37
+    steps, weights = landmark_operator(kernel, landmark, SERIAL)
+    summed = kernel @ np.eye(37)[landmark]
+    to_landmarks, to_cells = (matrix / matrix.sum(axis=1, keepdims=True) for matrix in (summed, summed.T))
+    np.testing.assert_allclose(steps.toarray(), to_landmarks, atol=1e-6)
+    np.testing.assert_allclose(weights.toarray() / weights.sum(axis=1)[:, None], to_cells @ to_landmarks, atol=1e-6)
+
+
+def test_smacof_recovers_a_plane():
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(75, 2))
+    found, stress = smacof(cdist(truth, truth).astype("f4"), truth + rng.normal(0, 0.4, (75, 2)), 500, 1e-9, SERIAL)
+    assert stress < 1e-3
+    np.testing.assert_allclose(pdist(found), pdist(truth), atol=0.01)
+
+
+def test_landmarks_give_the_exact_picture():
+    points = noisy_tree(1200)[0]
+    exact, coarse = phate_layout(points, t=40), phate_layout(points, t=12, n_landmarks=400)
+    assert np.corrcoef(pdist(exact.positions), pdist(coarse.positions))[0, 1] > 0.9
+
+
+def test_geodesic_time_follows_a_noisy_tree_better_than_the_knee():
+    points, truth, _ = noisy_tree(3000)
+    knee, geodesic = phate_layout(points), phate_layout(points, t="geodesic")
+    assert geodesic.t > knee.t
+    assert demap(truth, geodesic.positions) > demap(truth, knee.positions) + 0.03

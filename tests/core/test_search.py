@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from benchmarks.data import noisy_tree
+from benchmarks.scores import search_recall
+from sclayout.core.neighbors.copies import distinct_rows
+from sclayout.core.neighbors.kmeans import kmeans
+from sclayout.core.neighbors.search import Search
+from sclayout.core.runtime.workers import SERIAL, start_workers
+from tests.helpers import blobs
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "manhattan"])
+@pytest.mark.parametrize("k", [1, 16, 17, 70])
+def test_small_searches_are_exact(metric, k):
+    points, queries = np.split(np.random.default_rng(k).normal(size=(250, 7)).astype("f4"), [203])
+    true = cdist(queries, points, {"manhattan": "cityblock"}.get(metric, metric))
+    found = Search(points, metric, k, 0, SERIAL).query(queries, k, SERIAL)
+    np.testing.assert_allclose(found.distances, np.sort(true)[:, :k], atol=2e-5)
+    np.testing.assert_allclose(np.take_along_axis(true, found.indices, 1), found.distances, atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    "points",
+    [noisy_tree(12_000)[0], blobs((12_000,), width=25)[0], np.random.default_rng(0).random((12_000, 1), "f4")],
+    ids=["tree", "noise", "line"],
+)
+def test_large_searches_keep_their_recall_at_any_thread_count(points):
+    results = []
+    for n_jobs in (1, 3):
+        with start_workers(n_jobs) as workers:
+            results.append(Search(points, "euclidean", 15, 0, workers).others(14, workers).indices)
+    assert search_recall(points, results[0]) >= 0.95
+    np.testing.assert_array_equal(*results)
+
+
+def test_a_query_gets_the_same_neighbours_alone_or_in_company():
+    points, queries = np.split(noisy_tree(10_500)[0], [10_000])
+    search = Search(points, "euclidean", 15, 0, SERIAL)
+    together = search.query(queries, 15, SERIAL)
+    for row in (0, 77, 499):
+        np.testing.assert_array_equal(search.query(queries[[row]], 15, SERIAL).indices[0], together.indices[row])
+
+
+def test_more_neighbours_than_the_nearest_clusters_hold():
+    points = noisy_tree(9000)[0]
+    found = Search(points, "euclidean", 15, 0, SERIAL).query(points[:5], 3000, SERIAL)
+    np.testing.assert_allclose(found.distances, np.sort(cdist(points[:5], points))[:, :3000], rtol=1e-4)
+
+
+def test_copies_are_at_zero_and_a_cell_is_never_its_own_neighbour():
+    points = np.repeat(blobs((4,))[0] + 1000, 30, axis=0)
+    found = Search(points, "euclidean", 10, 0, SERIAL).others(10, SERIAL)
+    assert not found.distances.any()
+    assert not (found.indices == np.arange(120)[:, None]).any()
+
+
+def test_rows_without_direction_are_far_from_all_others():
+    points = np.vstack([blobs((20,))[0], np.zeros((2, 10))])
+    found = Search(points, "cosine", 3, 0, SERIAL).others(3, SERIAL)
+    np.testing.assert_allclose(found.distances[-1], [0, 1, 1], atol=1e-6)
+
+
+def test_wide_sparse_input_is_searched_without_densifying():
+    points = sparse.random_array((300, 200_000), density=2e-3, format="csr", dtype="f4", rng=0)
+    found = Search(points, "cosine", 5, 0, SERIAL).others(5, SERIAL)
+    unit = points / np.sqrt((points * points).sum(axis=1))[:, None]
+    np.testing.assert_allclose(found.distances, np.sort(1 - (unit @ unit.T).toarray())[:, 1:6], atol=1e-5)
+
+
+def test_distinct_rows_rebuild_the_input():
+    values = np.random.default_rng(0).integers(-1, 2, (500, 3)) * np.array([1.0, -0.0, 1.0])
+    first, source = distinct_rows(values, SERIAL)
+    assert len(first) == 9
+    np.testing.assert_array_equal(values[first][source], values)
+
+
+def test_spread_seeds_give_a_rare_group_a_centre():
+    points, labels = blobs((3000, 10), gap=60)
+    centres = kmeans(points, 16, np.random.default_rng(0), SERIAL, per_centre=200, spread=True)
+    assert cdist(centres, points[labels == 1].mean(axis=0, keepdims=True)).min() < 3

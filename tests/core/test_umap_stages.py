@@ -1,0 +1,90 @@
+import numba
+import numpy as np
+import pytest
+from scipy.optimize import brentq
+
+from sclayout.core.graph.coarsen import contract, group_nodes, thin
+from sclayout.core.neighbors.search import Search
+from sclayout.core.runtime.lanes import load, store
+from sclayout.core.runtime.tiles import tile, untile
+from sclayout.core.runtime.workers import SERIAL
+from sclayout.core.umap.curve import fit_curve
+from sclayout.core.umap.edges import tile_edges
+from sclayout.core.umap.epoch import RUN, Forces, Nodes, move_tiles, scaled_power
+from sclayout.core.umap.fuzzy import fuzzy_graph
+from tests.helpers import blobs
+
+
+@pytest.fixture(scope="module")
+def neighbors():
+    return Search(blobs((60, 43))[0], "euclidean", 15, 0, SERIAL).others(14, SERIAL)
+
+
+def test_fuzzy_graph_follows_the_formula(neighbors):
+    directed = np.zeros((103, 103))
+    for row, (indices, distances) in enumerate(zip(*neighbors, strict=True)):
+        gaps = distances.astype(float) - distances[0]
+        sigma = brentq(lambda sigma, gaps=gaps: np.exp(-gaps / sigma).sum() - np.log2(15), 1e-6, 100)
+        directed[row, indices] = np.exp(-gaps / sigma)
+    expected = directed + directed.T - directed * directed.T
+    np.testing.assert_allclose(fuzzy_graph(neighbors, SERIAL).toarray(), expected, atol=1e-4)
+
+
+def test_curve_has_the_published_values():
+    np.testing.assert_allclose(fit_curve(0.1, 1), (1.577, 0.895), atol=1e-3)
+    np.testing.assert_allclose(fit_curve(0.5, 1), (0.583, 1.334), atol=1e-3)
+
+
+def test_fast_power_is_within_two_percent():
+    @numba.njit
+    def powers(values, exponent):
+        result = np.empty_like(values)
+        for at in range(0, len(values), 16):
+            store(result, at, scaled_power(load(values, at), exponent, 1.0))
+        return result
+
+    values = np.geomspace(1e-8, 1e8, 1600, dtype="f4")
+    for exponent in (0.79, 1.334, 1.93):
+        np.testing.assert_allclose(powers(values, exponent), 2 * values.astype(float) ** exponent, rtol=0.02)
+
+
+def test_lanes_obey_bounds_checking():
+    with pytest.raises(IndexError):
+        numba.njit(boundscheck=True)(lambda values: store(values, 0, load(values, 5)))(np.zeros(20, "f4"))
+
+
+@pytest.mark.parametrize("width", [2, 3])
+def test_an_epoch_follows_umap_forces(neighbors, width):
+    graph, (a, b), rng = fuzzy_graph(neighbors, SERIAL), fit_curve(0.5, 1), np.random.default_rng(0)
+    mass = graph.sum(axis=1)
+    edges, placed = tile_edges(graph, mass, np.arange(103), SERIAL)
+    positions = rng.normal(scale=3, size=(103, width)).astype("f4")
+    tiles, draws = tile(positions), np.arange(8, dtype="i4")
+    nodes = Nodes(tiles, 0 * tiles, 0 * tiles, np.zeros((len(tiles), 16), "f4"), draws)
+    frozen, scratch = untile(tiles, 112), np.zeros((RUN, width, 16), "f4")
+    forces = Forces(a, b, 5.0, 8, 0.0)
+    move_tiles(0, len(tiles), scratch, frozen, frozen.copy(), edges, nodes, forces, 0.0, 0.1, 0, tuple(range(width)))
+
+    gaps = positions[None] - positions[:, None]
+    squared = np.square(gaps).sum(axis=2) + 1e-8
+    weights = (graph.toarray() / mass[:, None])[placed][:, placed]
+    pull = weights * a * squared ** (b - 1) / (1 + a * squared**b)
+    push = (np.arange(103) < 8) * 5 / 8 / ((squared + 0.02) * (1 + a * (squared + 0.02) ** b))
+    expected = ((pull - push)[..., None] * gaps).sum(axis=1)
+    np.testing.assert_allclose(untile(nodes.velocity, 103) / 0.2, expected, rtol=0.03, atol=0.01)
+
+
+def test_coarsening_sums_weights_and_never_joins_components(neighbors):
+    graph = fuzzy_graph(neighbors, SERIAL)
+    group, count = group_nodes(graph, graph.sum(axis=1), largest=3)
+    members = np.eye(count)[group]
+    assert members.sum(axis=0).max() == 3
+    assert not set(group[:60]) & set(group[60:])
+    np.testing.assert_allclose(contract(graph, group, count, SERIAL).toarray(), members.T @ graph @ members, rtol=1e-5)
+
+
+def test_thinning_keeps_each_row_weight(neighbors):
+    graph = fuzzy_graph(neighbors, SERIAL)
+    thinned = thin(graph, 8, SERIAL)
+    assert np.diff(thinned.indptr).max() <= 9
+    np.testing.assert_allclose(thinned.sum(axis=1), graph.sum(axis=1), rtol=1 / 15)

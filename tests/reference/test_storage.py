@@ -1,0 +1,98 @@
+import shutil
+from pathlib import Path
+
+import anndata
+import h5py
+import numpy as np
+import pytest
+
+import sclayout as scl
+from benchmarks.data import as_anndata, noisy_tree
+from sclayout.reference import storage
+from tests.helpers import fingerprint, mapped, refused
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def test_a_saved_reference_gives_the_atlas_result_bit_for_bit(query, atlas, tmp_path):
+    scl.Reference.from_anndata(atlas, labels="type").write(tmp_path / "atlas.h5")
+    assert fingerprint(mapped(query, scl.Reference.read(tmp_path / "atlas.h5"))) == fingerprint(mapped(query, atlas))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_large_reference_keeps_its_index(metric, tmp_path):
+    known, asked = (as_anndata(part) for part in np.split(noisy_tree(9300)[0], [9000]))
+    known.obsm["X_umap"] = known.obsm["X_pca"][:, :2]
+    scl.Reference.from_anndata(known, metric=metric).write(tmp_path / "large.h5")
+    saved = mapped(asked, scl.Reference.read(tmp_path / "large.h5"), use_rep="X_pca", labels=None)
+    direct = mapped(asked, known, use_rep="X_pca", labels=None, metric=metric)
+    assert fingerprint(saved.obsm) == fingerprint(direct.obsm)
+    assert saved.obs.equals(direct.obs)
+
+
+def test_a_reference_is_frozen_and_holds_no_expression(query, atlas, tmp_path):
+    reference = scl.Reference.from_anndata(atlas, labels="type")
+    expected = fingerprint(mapped(query, reference))
+    atlas.obsm["X_pca"][:], atlas.obsm["X_umap"][:] = 0, 0
+    assert fingerprint(mapped(query, reference)) == expected
+    reference.write(tmp_path / "atlas.h5")
+    widths = []
+    with h5py.File(tmp_path / "atlas.h5") as file:
+        file.visititems(
+            lambda _, item: widths.append(item.size // 1000) if 1000 in getattr(item, "shape", ()) else None
+        )
+    assert sorted(widths) == [1, 2, 15]  # labels, map and space are all that is stored for each cell
+
+
+def test_format_version_1_still_opens():
+    query = anndata.read_h5ad(FIXTURES / "query_v1.h5ad")
+    result = scl.tl.project_onto(query, scl.Reference.read(FIXTURES / "reference_v1.h5"), key_added="today", copy=True)
+    np.testing.assert_allclose(result.obsm["X_pca_today"], query.obsm["X_pca_projected"], atol=1e-3)
+    np.testing.assert_allclose(result.obsm["X_umap_today"], query.obsm["X_umap_projected"], atol=1e-2)
+    np.testing.assert_allclose(result.obs["state_today"], query.obs["state_projected"], atol=1e-3)
+    np.testing.assert_allclose(result.obs["today_novelty"], query.obs["projected_novelty"], atol=1e-2)
+    assert result.obs["type_today"].tolist() == query.obs["type_projected"].tolist()
+
+
+def test_truncated_foreign_and_newer_files_are_refused(tmp_path):
+    path, whole = tmp_path / "file.h5", (FIXTURES / "reference_v1.h5").read_bytes()
+    for content in (b"", b"gene,count\n", whole[: len(whole) // 2], (FIXTURES / "query_v1.h5ad").read_bytes()):
+        path.write_bytes(content)
+        with refused("truncated|not a sclayout reference"):
+            scl.Reference.read(path)
+    path.write_bytes(whole)
+    with h5py.File(path, "a") as file:
+        file.attrs["format_version"] = 2
+    with refused("version 2.*Upgrade"):
+        scl.Reference.read(path)
+
+
+def test_every_array_is_checked_before_a_kernel_sees_it(tmp_path):
+    path, arrays = tmp_path / "file.h5", {}
+    with h5py.File(FIXTURES / "reference_v1.h5") as file:
+        file.visititems(lambda name, item: arrays.update({name: item[()]}) if getattr(item, "ndim", 0) else None)
+    assert len(arrays) > 30
+    for name, array in arrays.items():
+        damages = [array[..., 1:], array + 10**6] if array.dtype.kind == "i" else [array[..., 1:]]
+        for damaged in damages:
+            shutil.copy(FIXTURES / "reference_v1.h5", path)
+            with h5py.File(path, "a") as file:
+                anndata.io.write_elem(file[name].parent, name.rpartition("/")[2], damaged)
+            with refused("damaged"):
+                scl.Reference.read(path)
+
+
+def test_an_interrupted_write_leaves_the_old_file_whole(reference, tmp_path, monkeypatch):
+    path = tmp_path / "atlas.h5"
+    reference.write(path)
+    before = path.read_bytes()
+
+    def interrupted(file, key, _tree):
+        file[key] = np.zeros(10)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(storage, "write_elem", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        reference.write(path)
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]

@@ -1,0 +1,124 @@
+"""On the public data sets in the folder that SCLAYOUT_DATA names."""
+
+import anndata
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import sclayout as scl
+from benchmarks.data import load, mapping_task
+from benchmarks.scores import calibration_error, map_scores, nearest, search_recall
+from tests.helpers import accuracy, lay_out, mapped, round_trips, scanpy_quietly
+
+# Recall, trust, shape and label of umap-learn 0.6.1's new pipeline and of phate 2.0, averaged over three seeds.
+PEERS = {
+    ("umap_lite", "pbmc3k"): (0.117, 0.869, 0.661, 0.955),
+    ("umap_lite", "kang_ifnb"): (0.096, 0.937, 0.516, 0.925),
+    ("umap_lite", "flow_hesc_timecourse"): (0.068, 0.944, 0.806, 0.659),
+    ("phate", "pbmc3k"): (0.084, 0.842, 0.683, 0.943),
+    ("phate", "kang_ifnb"): (0.081, 0.920, 0.540, 0.889),
+}
+
+
+@pytest.mark.parametrize(("tool", "name"), PEERS)
+def test_maps_are_as_good_as_the_peers(tool, name, data_folder):
+    points, labels = load(name, data_folder)
+    runs = [map_scores(points, lay_out(tool, points, random_state=seed), labels) for seed in range(3)]
+    scores = np.mean([list(run.values()) for run in runs], axis=0)
+    assert (scores >= np.subtract(PEERS[tool, name], (0.005, 0.003, 0.03, 0.01))).all(), scores
+
+
+@pytest.mark.parametrize(("name", "t"), [("guo2010", 17), ("worm_embryo", 16)])
+def test_the_knee_is_the_phate_packages(name, t, data_folder):
+    assert scl.core.phate_layout(load(name, data_folder)[0]).t == t
+
+
+@pytest.mark.parametrize("name", ["kang_ifnb", "flow_marrow_120k"])
+def test_search_recall(name, data_folder):
+    adata = anndata.read_h5ad(data_folder / f"{name}.h5ad")
+    scl.pp.neighbors(adata)
+    assert search_recall(adata.obsm["X_pca"], adata.obsp["distances"].indices.reshape(-1, 14)) >= 0.95
+
+
+def task(name, folder, without=None):
+    with scanpy_quietly():
+        return mapping_task(name, folder, without)
+
+
+@pytest.mark.filterwarnings("ignore:.*flagged as novel")
+@pytest.mark.parametrize(
+    ("name", "least", "most_flagged"),
+    [("kang_same", 0.93, 0.05), ("kang_stim", 0.92, 0.1), ("facs_same", 0.80, 0.05), ("mixology_dropseq", 0.955, 0.1)],
+)
+def test_raw_counts_get_right_calibrated_labels(name, least, most_flagged, data_folder):
+    atlas, query = task(name, data_folder)
+    reference = scl.Reference.from_anndata(atlas, labels="label")
+    result = mapped(query, reference, labels="label")
+    right = result.obs["label_projected"].astype(str) == result.obs["label"].astype(str)
+    assert right.mean() >= least
+    assert calibration_error(right, result.obs["label_projected_confidence"]) <= 0.05
+    assert result.obs["projected_novel"].mean() <= most_flagged
+    for label in query.obs["label"].unique():
+        alone = query[query.obs["label"] == label].copy()
+        automatic, never = (
+            accuracy(mapped(alone, reference, labels="label", correct=c), "label") for c in ("auto", False)
+        )
+        assert automatic >= never - 0.02
+    bare = anndata.AnnData(atlas.X, obs=atlas.obs, var=atlas.var[[]], obsm=dict(atlas.obsm))
+    assert accuracy(mapped(query, bare, labels="label"), "label") >= right.mean() - 0.03
+
+
+@pytest.mark.filterwarnings("ignore:.*flagged as novel")
+@pytest.mark.parametrize(("name", "left_out"), [("kang_stim", "NK"), ("facs_same", "CD34+")])
+def test_a_type_that_the_atlas_lacks_stands_out(name, left_out, data_folder):
+    atlas, query = task(name, data_folder, left_out)
+    result = mapped(query, atlas, labels=None)
+    assert roc_auc_score(query.obs["label"] == left_out, result.obs["projected_novelty"]) > 0.88
+
+
+def test_marker_genes_land_on_their_cells(data_folder):
+    adata = anndata.read_h5ad(data_folder / "pbmc3k.h5ad")
+    scl.tl.umap_lite(adata)
+    scl.tl.project_features(adata)
+    for gene, types in {"MS4A1": ["B"], "NKG7": ["NK", "CD8 T"], "LYZ": ["CD14 Monocytes", "FCGR3A Monocytes"]}.items():
+        around = nearest(adata.obsm["X_umap_lite"], adata[:, gene].varm["X_umap_lite"], 15)[0]
+        assert adata.obs["label"].iloc[around].isin(types).mean() > 0.8
+
+
+# Each file as another tool wrote it, with what it lacks for mapping its own cells from their genes.
+WILD = {
+    "anndata_v0.5.0_archive": None,
+    "anndata_v0.7.0_archive": "too few|poor",
+    "cellxgene_example_valid": None,
+    "scvelo_pancreas_100obs_preprocessed": None,
+    "soma_pbmc_small_from_seurat": None,
+    "via_cell_cycle_cyto": "only scaled values.*use_rep='X'",
+    "zellkonverter_example_anndata": None,
+}
+
+
+@pytest.mark.parametrize("name", WILD)
+def test_files_from_other_tools(name, data_folder, tmp_path):
+    with scanpy_quietly():
+        adata = anndata.read_h5ad(data_folder / "wild" / f"{name}.h5ad")
+    for tool in ("umap_lite", "phate"):
+        assert np.isfinite(lay_out(tool, adata)).all()
+        getattr(scl.pl, tool)(adata, show=False)
+    scl.tl.layout_quality(adata)
+    scl.tl.project_features(adata)
+    scl.pl.features(adata, show=False)
+    scl.pl.phate_entropy(adata, show=False)
+    query = adata.copy()
+    if WILD[name]:
+        with pytest.raises(ValueError, match=WILD[name]):
+            scl.tl.project_onto(query, adata)
+        scl.tl.project_onto(query, adata, use_rep="X")
+    else:
+        scl.Reference.from_anndata(adata).write(tmp_path / "reference.h5")
+        scl.tl.project_onto(query, scl.Reference.read(tmp_path / "reference.h5"))
+    misses = np.linalg.norm(query.obsm["X_phate_projected"] - adata.obsm["X_phate"], axis=1)
+    assert np.median(misses) < 0.1 * np.ptp(adata.obsm["X_phate"])
+    scl.pl.projection(query, adata, show=False)
+    scl.pp.neighbors(query)
+    for stored in round_trips(query, tmp_path):
+        np.testing.assert_array_equal(stored.obsm["X_phate_projected"], query.obsm["X_phate_projected"])
