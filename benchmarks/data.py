@@ -83,14 +83,18 @@ def published(atlas: AnnData) -> AnnData:
     sc.pp.filter_genes(atlas, min_cells=3)
     sc.pp.normalize_total(atlas, target_sum=1e4)
     sc.pp.log1p(atlas)
-    sc.pp.highly_variable_genes(atlas, n_top_genes=2000)
+    sc.pp.highly_variable_genes(atlas, n_top_genes=2000, flavor="seurat")
     variable = atlas.var["highly_variable"].to_numpy()
     scaled = AnnData(atlas.X[:, variable].toarray(), var=atlas.var.loc[variable, []])
-    sc.pp.scale(scaled, max_value=10)
+    sc.pp.scale(scaled, max_value=10, zero_center=True)
     sc.pp.pca(scaled, n_comps=30)
     atlas.var[["mean", "std"]] = scaled.var[["mean", "std"]]
-    atlas.obsm["X_pca"], atlas.varm["PCs"] = scaled.obsm["X_pca"], np.zeros((atlas.n_vars, 30))
-    atlas.varm["PCs"][variable], atlas.uns["pca"] = scaled.varm["PCs"], scaled.uns["pca"]
+    (scores,), (loadings,) = (
+        scaled.obsm.values(),
+        scaled.varm.values(),
+    )  # their keys differ between Scanpy's generations
+    atlas.obsm["X_pca"], atlas.varm["PCs"] = scores, np.zeros((atlas.n_vars, 30))
+    atlas.varm["PCs"][variable], atlas.uns["pca"] = loadings, scaled.uns["pca"]
     return atlas
 
 

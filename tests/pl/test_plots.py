@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scanpy as sc
 from matplotlib import pyplot as plt
 from matplotlib.colors import to_hex
 
@@ -27,9 +26,9 @@ def test_embedding_plots_name_their_axes_and_keep_text_as_text(tool, atlas, tmp_
     for ax in plot(atlas, color=["type", "state"], components="1,3", show=False):
         assert (ax.get_xlabel(), ax.get_ylabel(), ax.get_aspect()) == (f"{name} 1", f"{name} 3", 1)
     assert plot(atlas, projection="3d", show=False).get_zlabel() == f"{name} 3"
-    monkeypatch.setattr(sc.settings, "figdir", tmp_path)
+    monkeypatch.chdir(tmp_path)
     plot(atlas, save="_mine.png", show=False)
-    assert (tmp_path / f"{tool}_mine.png").stat().st_size > 1000
+    assert (tmp_path / "figures" / f"{tool}_mine.png").stat().st_size > 1000
 
 
 @pytest.mark.parametrize("saved", [False, True])

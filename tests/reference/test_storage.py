@@ -73,7 +73,7 @@ def test_every_array_is_checked_before_a_kernel_sees_it(tmp_path):
         file.visititems(lambda name, item: arrays.update({name: item[()]}) if getattr(item, "ndim", 0) else None)
     assert len(arrays) > 30
     for name, array in arrays.items():
-        damages = [array[..., 1:], array + 10**6] if array.dtype.kind == "i" else [array[..., 1:]]
+        damages = [array[1:], array + 10**6] if array.dtype.kind == "i" else [array[1:]]
         for damaged in damages:
             shutil.copy(FIXTURES / "reference_v1.h5", path)
             with h5py.File(path, "a") as file:

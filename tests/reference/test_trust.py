@@ -98,8 +98,8 @@ def test_a_cell_lands_in_the_same_place_alone(query, reference):
 def test_a_novel_type_is_flagged_and_not_pulled_in(atlas, batch_effect):
     result = mapped(simulate_counts(900, 3, [*TYPES, "Novel"], batch_effect), atlas)
     novel = (result.obs["type"] == "Novel").to_numpy()
-    assert roc_auc_score(novel, result.obs["projected_novelty"]) > 0.92
-    assert result.obs["projected_novel"][novel].mean() > (0.4 if batch_effect else 0.8)
+    assert roc_auc_score(novel, result.obs["projected_novelty"]) > 0.97
+    assert result.obs["projected_novel"][novel].mean() > 0.7
     assert result.obs["projected_novel"][~novel].mean() < 0.1
     assert gap_to(atlas, result)[novel].mean() > 1.2 * gap_to(atlas, result)[~novel].mean()
 

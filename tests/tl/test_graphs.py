@@ -45,7 +45,7 @@ def test_scanpy_runs_on_our_graph():
     scl.pp.neighbors(adata)
     with scanpy_quietly():
         sc.tl.leiden(adata, flavor="igraph", resolution=0.3, n_iterations=2)
-        sc.tl.paga(adata, groups="leiden")
+        sc.tl.paga(adata)
         scanpy_plots().paga(adata, show=False)
         sc.tl.diffmap(adata)
         adata.uns["iroot"] = 0

@@ -35,7 +35,7 @@ class Correction:
         for number, rows in _batches(batch):
             if self.applied[number]:
                 shifts = self.shifts[number]
-                corrected[rows] -= regions.memberships(regions.whiten(points[rows]), shifts) @ (shifts @ to_space)
+                corrected[rows] -= regions.memberships(regions.whiten(points[rows]), shifts)[0] @ (shifts @ to_space)
         return corrected.astype(np.result_type(points, np.float32))
 
 
@@ -44,7 +44,9 @@ def region_sums(points: np.ndarray, batch: np.ndarray, regions: Regions, shifts:
     sums = np.zeros((*shifts.shape[:2], shifts.shape[2] + 2))
     for number, rows in _batches(batch):
         white = regions.whiten(points[rows])
-        shares = regions.memberships(white, shifts[number])
+        shares, typicality = regions.memberships(white, shifts[number])
+        if shifts[number].any():  # a cell that no shifted region fits is likely novel, and must not drag one to itself
+            shares *= typicality[:, None]
         counts = shares.sum(axis=0)
         sums[number, :, :-2] = shares.T @ white - counts[:, None] * regions.means
         sums[number, :, -2], sums[number, :, -1] = counts, np.bincount(shares.argmax(axis=1), None, regions.count)

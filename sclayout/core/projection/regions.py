@@ -50,7 +50,7 @@ class Regions:
         whitening = axes / np.sqrt(np.maximum(variances, 1e-4 * variances[-1] + 1e-24))
         cosines = _unit(centres) @ _unit(centres).T
         draft = cls(origin, basis @ whitening, centres @ whitening, centres, np.log(np.bincount(region)), cosines)
-        shares = draft.memberships(points @ whitening) + 1e-12
+        shares = draft.memberships(points @ whitening)[0] + 1e-12
         return replace(draft, means=shares.T @ points @ whitening / shares.sum(axis=0)[:, None])
 
     @property
@@ -68,17 +68,21 @@ class Regions:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.nan_to_num((points - self.origin) @ self.whitening).clip(-1e15, 1e15)
 
-    def memberships(self, white: np.ndarray, shifts: np.ndarray | float = 0.0) -> np.ndarray:
-        """Each point's share in each region, after the regions have moved by `shifts`; softened twofold."""
-        logs = self._log_densities(white, shifts) / 2
-        shares = np.exp(logs - logs.max(axis=1, keepdims=True))
-        return shares / shares.sum(axis=1, keepdims=True)
+    def memberships(self, white: np.ndarray, shifts: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's share in each region once these have moved by `shifts`, and how typical it is of the nearest.
 
-    def assign(self, white: np.ndarray, shifts: np.ndarray | float = 0.0) -> np.ndarray:
+        Shares are softened twofold. Typicality is 1 within a region's usual radius, and falls fast beyond it.
+        """
+        logs, squared = self._log_densities(white, shifts)
+        shares = np.exp((logs - logs.max(axis=1, keepdims=True)) / 2)
+        typicality = np.minimum(1, (_FREEDOM + white.shape[1]) / (_FREEDOM + squared.min(axis=1))) ** 2
+        return shares / shares.sum(axis=1, keepdims=True), typicality
+
+    def assign(self, white: np.ndarray) -> np.ndarray:
         """Each point's likeliest region."""
-        return self._log_densities(white, shifts).argmax(axis=1)
+        return self._log_densities(white, 0.0)[0].argmax(axis=1)
 
-    def _log_densities(self, white: np.ndarray, shifts: np.ndarray | float) -> np.ndarray:
+    def _log_densities(self, white: np.ndarray, shifts: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         centres = self.centres + shifts
         squared = (
             np.einsum("ij,ij->i", white, white)[:, None] + np.square(centres).sum(axis=1) - white @ (2 * centres.T)
@@ -87,7 +91,8 @@ class Regions:
             # Cell types feel one batch effect to different degrees, so distance along it counts for less.
             drift = _DOUBT * np.average(shifts, axis=0, weights=np.exp(self.log_sizes))
             squared -= np.square((white @ drift)[:, None] - centres @ drift) / (1 + drift @ drift)
-        return self.log_sizes - (_FREEDOM + white.shape[1]) / 2 * np.log(_FREEDOM + np.maximum(squared, 0))
+        np.maximum(squared, 0, out=squared)
+        return self.log_sizes - (_FREEDOM + white.shape[1]) / 2 * np.log(_FREEDOM + squared), squared
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
