@@ -53,6 +53,11 @@ def test_a_shared_space_passes_with_a_shift_one_type_or_few_cells(query, atlas):
         assert "shared space only" in record["novelty_method"]
 
 
+@pytest.mark.parametrize("step", [2, 15])
+def test_a_whole_pca_passes_against_a_sample_of_itself(atlas, step):
+    assert mapped(atlas, atlas[::step].copy(), use_rep="X_pca").uns["projected"]["space_check"] == "passed"
+
+
 def test_markers_in_x_are_matched_by_name(atlas):
     markers = anndata.AnnData(atlas.obsm["X_pca"], obs=atlas.obs, obsm={"X_umap": atlas.obsm["X_umap"]})
     known, asked = markers[:700].copy(), markers[700:, ::-1].copy()

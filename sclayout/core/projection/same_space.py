@@ -65,6 +65,12 @@ def compare_spaces(
 
     centred = bool((np.abs(query.mean(axis=0)) < 5 * query.std(axis=0) / np.sqrt(len(query))).all())
     unmoved_remoteness = _remoteness(reference, query, rng)[0]
+    # A PCA of the query alone is suspect, unless the reference lies within it, as a sample or centroids of it do.
+    suspect = (
+        fresh_query
+        and len(reference) >= 300
+        and _remoteness(query, reference[:: 1 + len(reference) // 500], rng)[0] > 1.05
+    )
     for _ in range(4):  # undo a batch shift
         query = query + np.median(
             reference[nearest(reference, query, _K, workers).indices].mean(axis=1) - query, axis=0
@@ -76,9 +82,7 @@ def compare_spaces(
     )
     expected = np.minimum(own, usual).clip(min=0)
     agreement = found @ expected / (expected @ expected + 1e-30)
-    if np.sqrt(np.mean(expected**2)) > max(0.15, 2.5 / np.sqrt(len(query))) and agreement < (
-        0.85 if fresh_query else 0.45
-    ):
+    if np.sqrt(np.mean(expected**2)) > max(0.15, 2.5 / np.sqrt(len(query))) and agreement < (0.85 if suspect else 0.45):
         return Verdict(
             True, f"the reference explains only {max(agreement, 0):.0%} of the structure among the query's cells"
         )

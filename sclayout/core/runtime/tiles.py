@@ -1,5 +1,7 @@
 """The memory layout that lane kernels read: 16 rows side by side."""
 
+import math
+
 import numpy as np
 
 from sclayout.core.runtime.lanes import LANES
@@ -12,7 +14,7 @@ def tile_count(rows: int) -> int:
 
 def aligned_zeros(*shape: int) -> np.ndarray:
     """A float32 array that starts on a cache line, so that no row of lanes straddles two."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     spare = np.zeros(size + LANES, np.float32)
     skip = -spare.ctypes.data % (4 * LANES) // 4
     return spare[skip : skip + size].reshape(shape)

@@ -55,7 +55,7 @@ def optimise(
 
 
 def _move(step: tuple[Any, ...], tiles: slice) -> None:
-    move_tiles(tiles.start, tiles.stop, aligned_zeros(RUN, len(step[-1]), LANES), *step)
+    move_tiles(tiles.start, tiles.stop, np.empty((RUN, len(step[-1]), LANES), np.float32), *step)
 
 
 def _stratified_draws(mass: np.ndarray, negatives: int, rng: np.random.Generator) -> np.ndarray:
@@ -67,4 +67,4 @@ def _stratified_draws(mass: np.ndarray, negatives: int, rng: np.random.Generator
 
 
 def _size(points: np.ndarray) -> float:
-    return float(np.sqrt(np.square(points).sum(axis=1)).mean())
+    return float(np.sqrt(np.einsum("ij,ij->i", points, points)).mean())

@@ -18,7 +18,7 @@ class Stage(NamedTuple):
 
 def default_epochs(count: int) -> int:
     """Small data can afford more epochs on its cells, and has fewer coarse levels to do the work."""
-    return int(np.interp(np.log(max(count, 1)), np.log([3e3, 1.2e4, 5e4, 2e5, 1e6]), [400, 200, 100, 100, 60]))
+    return int(np.interp(np.log(max(count, 1)), np.log([1e3, 3e3, 1e4, 2e5, 1e6]), [400, 180, 100, 100, 60]))
 
 
 def coarse_stage(count: int, curve: tuple[float, float]) -> Stage:
@@ -34,7 +34,7 @@ def coarse_stage(count: int, curve: tuple[float, float]) -> Stage:
 def cell_stage(count: int, curve: tuple[float, float], epochs: int) -> Stage:
     """The cells keep only enough anchoring to stop islands from drifting off."""
     return Stage(
-        Forces(*curve, repulsion=6.0, negatives=96 if count < 8000 else 56, anchoring=1e-4), _rates(epochs, 0.4)
+        Forces(*curve, repulsion=6.0, negatives=96 if count < 2000 else 56, anchoring=1e-4), _rates(epochs, 0.4)
     )
 
 

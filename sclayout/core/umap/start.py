@@ -32,7 +32,7 @@ def from_graph(graph: Graph, count: int, rng: np.random.Generator) -> np.ndarray
 def rein_in(points: np.ndarray) -> np.ndarray:
     """Centre the points and draw the farthest in, so that a few outliers set neither the axes nor the scale."""
     sample = spaced_rows(len(points), _SAMPLE)
-    centred = points - np.median(points[sample], axis=0)
+    centred = points - np.median(points[sample[::8]], axis=0)
     radii = np.sqrt(np.einsum("ij,ij->i", centred, centred))
     limit = 1.3 * (np.quantile(radii[sample], 0.95) or radii.max()) or 1
     centred /= np.maximum(radii, limit)[:, None]
