@@ -76,6 +76,9 @@ class GeneMap:
         summed, share = match.genes >= 0, self.shares[present].sum()
         if self.shares.sum() < 0.999 and (~summed).sum() > 0.1 * summed.sum():
             summed, share = np.ones_like(summed), 1.0  # the atlas was normalised over genes that it no longer lists
+        # A query that was normalised before genes were dropped knows its totals. They are the atlas's kind of
+        # total only if the atlas, too, counted well beyond the shared genes.
+        known_total = None if query.scale.whole or self.shares[present].sum() > 0.9 else query.scale.target
         record = {
             "query_matrix": query.name,
             "query_values": query.scale.kind,
@@ -89,7 +92,9 @@ class GeneMap:
             "loading_weight_lost": lost,
         }
         weights = self.linear.weights * mapped[:, None] @ self._compensation(mapped)
-        return BoundGeneMap(self, query.scale, match.genes, summed / max(share, 1e-6), weights, present, record)
+        return BoundGeneMap(
+            self, query.scale, match.genes, summed / max(share, 1e-6), known_total, weights, present, record
+        )
 
     def _compensation(self, mapped: np.ndarray) -> np.ndarray:
         """The regression of the whole map on its part over the `mapped` genes, whose noise is independent."""
@@ -110,6 +115,7 @@ class BoundGeneMap:
     scale: Scale
     genes: np.ndarray
     to_total: np.ndarray
+    known_total: float | None
     weights: np.ndarray
     present: np.ndarray
     record: dict[str, Any]
@@ -118,8 +124,8 @@ class BoundGeneMap:
         """Normalise a block of the query as the atlas was."""
         counts = self.scale.linear(rows)
         totals = counts @ self.to_total
-        if self.scale.target is not None and not self.scale.whole:  # it was normalised before genes were dropped
-            totals = np.where(totals > 0, self.scale.target, 0)
+        if self.known_total is not None:
+            totals = np.where(totals > 0, self.known_total, 0)
         return Cells.normalised(counts, totals, self.gene_map.linear.target, self.genes)
 
     def embed(self, cells: Cells) -> np.ndarray:

@@ -161,7 +161,7 @@ def _target_sum(units: np.ndarray, least: float) -> float | None:
     failures = np.zeros(len(targets), int)
     for unit in units:
         totals = targets / unit
-        failures += np.abs(totals - np.round(totals)) > 0.005 + 2e-6 * totals
+        failures += np.abs(totals - np.round(totals)) > np.minimum(0.005 + 2e-6 * totals, 0.05)
         alive = failures <= len(units) // 5
         targets, failures = targets[alive], failures[alive]
     return float(targets[0]) if len(targets) else None

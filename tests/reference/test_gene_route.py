@@ -58,6 +58,16 @@ def test_an_atlas_cut_to_its_variable_genes_after_normalising(target_sum):
     assert_reproduced(atlas[:, atlas.var["highly_variable"]].copy())
 
 
+@pytest.mark.parametrize("decimals", [3, 7])
+def test_counts_and_logs_agree_on_an_atlas_of_few_genes_and_rounded_values(query, atlas, decimals):
+    few = np.arange(600) % 3 > 0
+    atlas, logs = atlas[:, few].copy(), log_normalised(query)[:, few].copy()
+    atlas.X.data = atlas.X.data.round(decimals)
+    from_counts, from_logs = mapped(query, atlas), mapped(logs, atlas)
+    np.testing.assert_allclose(from_counts.obsm["X_pca_projected"], from_logs.obsm["X_pca_projected"], atol=0.01)
+    assert from_counts.obs["projected_novel"].mean() < 0.1
+
+
 def test_the_form_of_the_query_does_not_matter(query, reference):
     expected = mapped(query, reference).obsm["X_pca_projected"]
     scaled = AnnData(np.random.default_rng(0).normal(size=query.shape), obs=query.obs, var=query.var)

@@ -12,11 +12,12 @@ from sclayout.core.phate.diffusion import Diffusion, potential, row_distances
 from sclayout.core.quality import rank_correlation
 from sclayout.core.runtime.workers import SERIAL, Workers
 
-_SHORTEST_TIME, _LONGEST_TIME = 4, 256
+# The paths are noisy too, which flatters the shortest times; those are never tried.
+_SHORTEST_TIME, _LONGEST_TIME = 16, 256
 _SAMPLE = 96
 _EDGES = 10
 # Longer diffusion blurs detail, so it has to earn at least this much correlation.
-_WORTH_DOUBLING = 0.004
+_WORTH_DOUBLING = 0.001
 
 
 class GeodesicChoice(NamedTuple):
