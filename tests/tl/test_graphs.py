@@ -84,15 +84,15 @@ ROUTES = {
 }
 
 
-@both_layouts
 @pytest.mark.parametrize("route", ROUTES)
-def test_each_of_scanpys_routes_is_read(tool, route):
+def test_each_of_scanpys_routes_is_read(route):
     if route == "approximate" and not hasattr(sc, "Preset"):
         pytest.skip("this Scanpy cannot run today's pynndescent")
     adata = with_scanpy_graph(cells(), **ROUTES[route])
     before = fingerprint(adata.obsp)
-    assert purity(lay_out(tool, adata, neighbors_key="neighbors"), LABELS) > 0.97
-    assert adata.uns[tool]["params"]["input"] == "graph"
+    for tool in LAYOUTS:  # in one test, so that only one process waits for pynndescent to compile
+        assert purity(lay_out(tool, adata, neighbors_key="neighbors"), LABELS) > 0.97
+        assert adata.uns[tool]["params"]["input"] == "graph"
     assert fingerprint(adata.obsp) == before
 
 
