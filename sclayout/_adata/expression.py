@@ -29,9 +29,9 @@ class Expression:
         if layer is not None:
             layer = keys.find(adata.layers, layer, "layer", "layers")
             return cls(f"layers[{layer!r}]", adata.layers[layer], frame(adata.var))
-        if adata.n_vars == 0 or (adata.isbacked and "X" not in adata.file) or (matrix := adata.X) is None:
+        if not has_x(adata):
             raise KeyError(f"The object has no X. Its obsm has {keys.listing(adata.obsm)}; name one with use_rep.")
-        return cls("X", matrix, frame(adata.var))
+        return cls("X", adata.X, frame(adata.var))
 
     @property
     def variable_genes(self) -> np.ndarray | None:
@@ -41,10 +41,15 @@ class Expression:
         return marked if len(marked) else None
 
 
+def has_x(adata: AnnData) -> bool:
+    """Whether there is an `X` with columns, found without reading it."""
+    return adata.n_vars > 0 and ("X" in adata.file if adata.isbacked else adata.X is not None)
+
+
 def all_expression(adata: AnnData) -> list[Expression]:
     """Every matrix that may hold the cells' whole expression: `X`, `raw`, layers named as counts, other layers."""
     found = []
-    if adata.n_vars and not (adata.isbacked and "X" not in adata.file) and adata.X is not None:
+    if has_x(adata):
         found.append(Expression.of(adata, None))
     if adata.raw is not None and adata.raw.n_vars:
         found.append(Expression("raw.X", adata.raw.X, frame(adata.raw.var)))
@@ -63,7 +68,7 @@ def column(table: Any, name: str) -> pd.Series:
     return frame(table[[name]])[name]
 
 
-def by_rows(matrix: Any, name: str) -> Any:
+def row_readable(matrix: Any, name: str) -> Any:
     """The matrix in a form whose rows can be read in blocks. Column-wise storage has to be loaded for that."""
     if getattr(matrix, "format", "csr") != "csr" or hasattr(matrix, "columns"):
         return numeric(in_memory(matrix, name), name)
@@ -73,7 +78,7 @@ def by_rows(matrix: Any, name: str) -> Any:
 
 
 def read_rows(matrix: Any, rows: slice | np.ndarray, name: str) -> Matrix:
-    """Some rows, in rising order, of a matrix that `by_rows` returned."""
+    """Some rows, in rising order, of a matrix that `row_readable` returned."""
     return numeric(matrix[rows], name)
 
 

@@ -10,7 +10,8 @@ from anndata import AnnData
 from scipy import sparse
 
 from sclayout._adata import keys
-from sclayout._adata.representation import NARROW, Representation, has_x
+from sclayout._adata.expression import has_x
+from sclayout._adata.representation import NARROW, Representation
 from sclayout.core.graph.build import Graph
 from sclayout.core.matrices import numeric
 from sclayout.core.neighbors.frame import metric_name

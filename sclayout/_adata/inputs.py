@@ -7,8 +7,9 @@ from typing import Any
 from anndata import AnnData
 
 from sclayout._adata import keys
+from sclayout._adata.expression import has_x
 from sclayout._adata.graph import StoredGraph
-from sclayout._adata.representation import INTERNAL_PCA, NARROW, Representation, has_x
+from sclayout._adata.representation import INTERNAL_PCA, NARROW, Representation
 
 _logger = logging.getLogger("sclayout")
 # Below this damage, a subset's graph is as good as a new one.

@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 
 from sclayout._adata import keys
-from sclayout._adata.expression import Expression, in_memory
+from sclayout._adata.expression import Expression, has_x, in_memory
 from sclayout.core import options
 from sclayout.core.matrices import Matrix, as_matrix, densify, numeric, require_finite
 from sclayout.core.runtime.memory import require_memory
@@ -72,11 +72,6 @@ class Representation:
 def read_map(adata: AnnData, key: str) -> np.ndarray:
     """A map from `obsm`. Unlike a representation, it may have NaN rows: cells that are not on it."""
     return densify(numeric(Representation(key).stored(adata), f"obsm[{key!r}]"))
-
-
-def has_x(adata: AnnData) -> bool:
-    """Whether there is an `X` with columns, found without reading it."""
-    return adata.n_vars > 0 and ("X" in adata.file if adata.isbacked else adata.X is not None)
 
 
 def _principal_components(values: Matrix, adata: AnnData, count: int) -> np.ndarray:

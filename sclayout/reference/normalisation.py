@@ -12,7 +12,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from sclayout._adata import keys
-from sclayout._adata.expression import Expression, by_rows, read_rows
+from sclayout._adata.expression import Expression, read_rows, row_readable
 from sclayout.core.matrices import Matrix, densify, spaced_rows
 
 # log2 of a million is 20, so larger values are not logarithms.
@@ -76,7 +76,7 @@ def usable_counts(adata: AnnData, candidates: list[Expression], *, unscale: bool
     for expression in candidates:
         if not unscale and any(_is_as_good(counts, expression) for counts in found):
             continue
-        matrix = by_rows(expression.matrix, expression.name)
+        matrix = row_readable(expression.matrix, expression.name)
         sample = _sample(matrix, expression.name)
         scale = read_scale(sample, log_base, has_std="std" in expression.var)
         if scale.kind == "scaled" and unscale and "std" in expression.var:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sclayout._adata.expression import by_rows, read_rows
+from sclayout._adata.expression import read_rows, row_readable
 from sclayout.core.matrices import numeric
 from sclayout.core.runtime.workers import Workers, progress, slices
 
@@ -25,7 +25,7 @@ class LocalRunner:
     """Blocks are read when a thread needs them, so a matrix on disk streams through little memory."""
 
     def __init__(self, matrix: Any, name: str, block_rows: int, workers: Workers) -> None:
-        matrix, self._workers = by_rows(matrix, name), workers
+        matrix, self._workers = row_readable(matrix, name), workers
         self.rows = slices(matrix.shape[0], block_rows)
         self.blocks: Column = [partial(read_rows, matrix, rows, name) for rows in self.rows]
 

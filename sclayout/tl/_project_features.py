@@ -5,9 +5,9 @@ from anndata import AnnData
 from scipy import sparse
 
 from sclayout._adata import keys
-from sclayout._adata.expression import Expression, by_rows, read_rows
+from sclayout._adata.expression import Expression, has_x, read_rows, row_readable
 from sclayout._adata.inputs import space_behind
-from sclayout._adata.representation import has_x, read_map
+from sclayout._adata.representation import read_map
 from sclayout._adata.results import Results, check_target, params, storable
 from sclayout.core import options
 from sclayout.core.matrices import densify, numeric
@@ -120,7 +120,7 @@ def _loadings_key(adata: AnnData, space: str) -> str | None:
 def _covariances(adata: AnnData, layer: str | None, cells: np.ndarray, workers: Workers) -> np.ndarray:
     """Each gene's covariance with the centred space, up to a factor. Counts are log-normalised first."""
     expression = Expression.of(adata, layer)
-    matrix, genes = by_rows(expression.matrix, expression.name), np.arange(adata.n_vars)
+    matrix, genes = row_readable(expression.matrix, expression.name), np.arange(adata.n_vars)
     is_counts = any(counts.scale.kind == "counts" for counts in usable_counts(adata, [expression]))
 
     def of_block(rows: slice) -> np.ndarray:
