@@ -113,7 +113,8 @@ class GeneIdentifier:
         likeliest = found.probabilities.argmax(axis=1).astype(np.int32)
         log_odds, says = self.markers_say * found.log_odds, np.full(len(batch), self.distance_say)
         empty, homes = ~(cells.factors > 0), profiles.centres[likeliest]
-        return Identified(found.points, empty, types, likeliest, homes, log_odds, says, found.doublets)
+        doublets = pooled_columns(found.doublets, profiles.types)
+        return Identified(found.points, empty, types, likeliest, homes, log_odds, says, doublets)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Identified(NamedTuple):
     """A block's points in the reference's space, and which of its cells are empty.
 
     By genes, there are also each cell's probabilities of the reference's cell types, its likeliest prototype and
-    that one's centre, the probability of a doublet, and the log odds that it is novel. Those from its distance are
+    that one's centre, `Doublets.halves` by type, and the log odds that it is novel. Those from its distance are
     added with the weight `distance_say`.
     """
 
@@ -45,7 +45,7 @@ class Identified(NamedTuple):
     homes: np.ndarray | None = None
     log_odds: np.ndarray | float = 0.0
     distance_say: np.ndarray | float = 1.0
-    doublets: np.ndarray | float = 0.0
+    doublets: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

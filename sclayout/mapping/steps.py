@@ -109,7 +109,7 @@ def finish(job: Job, identifier: Identifier, block: Matrix, batch: np.ndarray) -
     confidences = {
         name: np.where(codes < 0, 0, results.probabilities[name][np.arange(len(codes)), codes])
         * job.classes[name].coverage(neighbors)
-        * (1 - cells.doublets / 2)  # a doublet's label is right for half of it
+        * (1 - _foreign_share(job, cells, name, codes))
         for name, codes in chosen.items()
     }
     results.labels.update({name: codes.astype(np.int32) for name, codes in chosen.items()})
@@ -125,6 +125,15 @@ def finish(job: Job, identifier: Identifier, block: Matrix, batch: np.ndarray) -
     for target in job.targets:
         results.positions[target.key] = _place(job, target, cells, neighbors, chosen)
     return results
+
+
+def _foreign_share(job: Job, cells: Identified, name: str, codes: np.ndarray) -> np.ndarray | float:
+    """How much of each cell is expected to be a doublet's part that its label does not cover."""
+    if cells.doublets is None:
+        return 0.0
+    if name not in job.type_codes:
+        return cells.doublets.sum(axis=1) / 2
+    return (cells.doublets * (job.type_codes[name] != codes[:, None])).sum(axis=1)
 
 
 def _novelty(cells: Identified, spacing: Spacing | None, search: Search, neighbors: Neighbors) -> np.ndarray:

@@ -65,6 +65,14 @@ def test_an_unsure_label_falls_back_to_its_parent_and_then_to_unknown(query, atl
         assert sure[obs["type"] == "B"].mean() < 0.5 < sure[obs["type"] != "B"].mean()
 
 
+def test_a_clear_parent_stays_sure_above_many_tiny_subtypes():
+    atlas, query = publish(simulate_counts(1000, 1)), simulate_counts(300, 2)
+    atlas.obs["fine"] = atlas.obs["type"].astype(str) + np.random.default_rng(0).integers(20, size=1000).astype(str)
+    obs = mapped(query, atlas, labels=["type", "fine"]).obs
+    assert obs["projected_call"].tolist() == obs["type"].tolist()
+    assert obs["type_projected_confidence"].median() > 0.95
+
+
 def test_the_tables_are_those_of_the_cells_and_can_be_saved(query, atlas, narrow, tmp_path):
     query.obs["sample"] = np.where(np.arange(400) < 150, "a/b", "=c")
     for target in (atlas, narrow):

@@ -54,7 +54,7 @@ class Classifier:
         lengths = np.maximum(lengths - np.minimum(_ERROR_SHARE * error, lengths / 2), 1e-30)
         directions = np.zeros(profiles.means.shape[::-1], np.float32)
         directions[genes] = whitened.T * np.sqrt(tempering / (2 * lengths))
-        return cls(directions, np.log(priors(profiles)), Doublets.of(products, profiles.kinds))
+        return cls(directions, np.log(priors(profiles)), Doublets.of(products, np.sqrt(lengths), profiles.kinds))
 
     def along(self, values: sparse.csr_array, workers: Workers) -> np.ndarray:
         """How far each cell reaches in each prototype's direction."""

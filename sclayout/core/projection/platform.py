@@ -120,9 +120,9 @@ class Platform:
         return _probabilities(self._readings(values, batch, workers))
 
     def with_doublets(self, values: sparse.csr_array, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The same, and the probability that it is a doublet of two kinds."""
+        """The same, and `Doublets.halves`."""
         readings = self._readings(values, batch, SERIAL)
-        doublets = [say * classifier.doublets.probabilities(along) for say, classifier, along in readings]
+        doublets = [say[:, None] * classifier.doublets.halves(along) for say, classifier, along in readings]
         return _probabilities(readings), np.sum(doublets, axis=0)
 
     def _readings(self, values: sparse.csr_array, batch: np.ndarray, workers: Workers) -> list[_Reading]:

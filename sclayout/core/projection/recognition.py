@@ -38,7 +38,7 @@ _LEAST_KNOWN = 0.05
 
 
 class Recognition(NamedTuple):
-    """For each cell: its probability of each prototype and of a doublet, its log odds of novelty, and its point."""
+    """For each cell: its probability of each prototype, `Doublets.halves`, its log odds of novelty, and its point."""
 
     probabilities: np.ndarray
     doublets: np.ndarray

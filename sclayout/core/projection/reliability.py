@@ -18,7 +18,8 @@ def reliabilities(profiles: Profiles) -> np.ndarray:
     errors = np.bincount(profiles.types, profiles.errors * profiles.sizes**2) / sizes.clip(1e-9) ** 2
     noise, scaled = means @ (profiles.dispersion[genes] * precisions) * errors, means * np.sqrt(precisions)
     # The classifier allows for the part of the error that one type has beyond the other.
-    shares = squared_gaps(scaled, noise) / (squared_gaps(scaled) - np.abs(noise[:, None] - noise)).clip(1e-30)
+    gaps = squared_gaps(scaled)
+    shares = (gaps - noise[:, None] - noise) / (gaps - np.abs(noise[:, None] - noise)).clip(1e-30)
     shares[sizes == 0], shares[:, sizes == 0] = 1, 1
     return shares.clip(_LEAST_RELIABILITY, 1).astype(np.float32)
 
