@@ -106,3 +106,9 @@ def refuse_rows(
 def spaced_rows(count: int, most: int) -> np.ndarray:
     """Up to `most` row numbers, evenly spaced over `count` rows."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
+def mid_ranks(values: np.ndarray) -> np.ndarray:
+    """Each value's rank, with ties at their middle. `scipy.stats` takes longer to import than a small layout does."""
+    _, level, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(ties) - ties / 2)[level]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sclayout.core import options
-from sclayout.core.matrices import as_dense
+from sclayout.core.matrices import as_dense, mid_ranks
 from sclayout.core.neighbors.clusters import TiledClusters, nearest
 from sclayout.core.neighbors.frame import FAST_METRICS
 from sclayout.core.neighbors.search import Search
@@ -142,13 +142,8 @@ def _torn_pairs(positions: np.ndarray, pairs: np.ndarray, rng: np.random.Generat
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Spearman's correlation; 0 where either side is constant."""
-    ranks = []
-    for values in (first, second):
-        _, level, ties = np.unique(values, return_inverse=True, return_counts=True)
-        if len(ties) < 2:
-            return 0.0
-        ranks.append((np.cumsum(ties) - ties / 2)[level])
-    return float(np.corrcoef(ranks[0], ranks[1])[0, 1])
+    ranks = np.array([mid_ranks(first), mid_ranks(second)])
+    return float(np.corrcoef(ranks)[0, 1]) if ranks.size and np.ptp(ranks, axis=1).all() else 0.0
 
 
 def _excess_ranks(points: np.ndarray, neighbors: np.ndarray, rng: np.random.Generator, workers: Workers) -> np.ndarray:

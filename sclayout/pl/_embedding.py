@@ -123,7 +123,7 @@ def _draw(
 ) -> Any:
     import scanpy as sc
 
-    colors, use_raw = keys.as_list(kwargs.get("color")), kwargs.get("use_raw") in (None, True)  # Scanpy's default
+    colors, use_raw = keys.as_list(kwargs.get("color")), _reads_raw(kwargs)
     if (cells := cells_of(adata, [*colors, split_by], kwargs.get("layer"), use_raw)) is not adata:
         adata, kwargs = cells, {name: value for name, value in kwargs.items() if name not in ("layer", "use_raw")}
     if (key := keys.spelled(adata.obsm, basis)) is None:
@@ -209,7 +209,7 @@ def _in_panels(
         raise ValueError(f"obsm[{key!r}] has no cell with a position on two axes.")
     style = [options.get(name) for name in ("palette", "cmap", "vmin", "vmax")]
     colorings = [
-        Coloring.of(adata, name, options.get("layer"), options.get("use_raw") in (None, True)).styled(*style)
+        Coloring.of(adata, name, options.get("layer"), _reads_raw(options)).styled(*style)
         for name in keys.as_list(options.get("color"))
     ]
     backdrop = Backdrop("all cells", mapped) if split_by is not None or colorings[0].title is None else None
@@ -232,3 +232,7 @@ def _relabel(ax: Any, tool: str) -> None:
         add_legend(ax, [(dots.get_label(), {"color": dots.get_facecolor()[0]}) for dots in swatches], own_figure=False)
     for text in (ax.title, *ax.texts, *(legend.get_texts() if legend else ())):
         text.set_parse_math(False)
+
+
+def _reads_raw(options: dict[str, Any]) -> bool:
+    return options.get("use_raw") in (None, True)  # Scanpy's default

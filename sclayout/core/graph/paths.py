@@ -1,9 +1,11 @@
-"""A graph's large-scale shape, where no points give it."""
+"""Lengths on a graph: of its edges, and of its paths, which give its large-scale shape where no points do."""
 
 import numpy as np
 
-from sclayout.core.graph.build import Graph
+from sclayout.core.graph.build import Graph, csr
 from sclayout.core.pca import principal_scores
+from sclayout.core.runtime.jit import kernel
+from sclayout.core.runtime.workers import Workers
 
 PIVOTS = 32
 
@@ -17,3 +19,23 @@ def path_scores(graph: Graph, pivots: np.ndarray, count: int) -> np.ndarray:
     paths = dijkstra(lengths, indices=pivots).T
     reachable = np.isfinite(paths)
     return principal_scores(np.where(reachable, paths, 1.5 * paths[reachable].max()), count).astype(np.float32)
+
+
+def edge_lengths(graph: Graph, points: np.ndarray, workers: Workers) -> Graph:
+    """The graph with each edge's Euclidean length in place of its weight."""
+    lengths, points = np.empty_like(graph.data), np.ascontiguousarray(points, np.float32)
+    arrays = graph.indptr, graph.indices, points, lengths
+    workers.over(lambda rows: _measure_edges(*arrays, rows.start, rows.stop), len(points), 1 << 13)
+    return csr(lengths, graph.indices, graph.indptr, graph.shape[1])
+
+
+@kernel
+def _measure_edges(
+    starts: np.ndarray, columns: np.ndarray, points: np.ndarray, lengths: np.ndarray, first: int, last: int
+) -> None:
+    for row in range(first, last):
+        for edge in range(starts[row], starts[row + 1]):
+            squared = 0.0
+            for axis in range(points.shape[1]):
+                squared += np.float64(points[row, axis] - points[columns[edge], axis]) ** 2
+            lengths[edge] = np.sqrt(squared)

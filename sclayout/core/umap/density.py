@@ -1,15 +1,18 @@
-"""densMAP's aim, a map on which cells are spaced as they are in the data, reached by giving each cell a charge.
+"""densMAP's aim, a map on which cells are spaced as they are in the data, reached by feedback on the usual forces.
 
-A cell repels and is repelled in proportion to its mass, so more mass gets it more room. The forces stay the same.
+A cell repels and is repelled in proportion to its mass, so a *charge* on that gets it more room. Its *grip* multiplies
+the edges to its nearest neighbours, which draws those in.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sclayout.core.graph.build import Graph
+from sclayout.core.graph.build import Graph, csr, from_lists
+from sclayout.core.graph.paths import edge_lengths
+from sclayout.core.matrices import mid_ranks
+from sclayout.core.neighbors.clusters import Neighbors
 from sclayout.core.neighbors.search import Search
-from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.workers import Workers
 from sclayout.core.umap.levels import Level
 
@@ -17,68 +20,69 @@ ROUNDS = 8
 # At `density=2`, densMAP's usual weight: the deviation of log charges at the start, and of log radii on the map.
 _FIRST_CHARGE, _MAP_SPREAD = 2.0, 1.1
 # The log charge that is added for each unit by which a cell's log radius on the map falls short, and its limit.
-_FEEDBACK, _MOST_CHARGE = 0.6, 8.0
-# A radius on the map is to the cell's true neighbours, and by this share to whichever are drawn nearest.
+_CHARGE_FEEDBACK, _MOST_CHARGE = 0.6, 8.0
+# The same for the log grip, which is taken away; and the share of all attraction that goes by grips.
+_GRIP_FEEDBACK, _MOST_GRIP, _GRIPPING_SHARE = 1.0, 3.0, 0.5
+# For a charge, the radius on the map is by this share to whichever cells are drawn nearest.
 _DRAWN_SHARE, _DRAWN_NEIGHBORS = 0.35, 15
 
 
 @dataclass(frozen=True)
 class Charges:
-    """The log radius that each cell should have on the map, up to a constant, and its log charge."""
+    """Each cell's edges to those `near` it in the data, and the log radius that they should have, up to a constant."""
 
+    near: Graph
     wanted: np.ndarray
-    logs: np.ndarray
+    log_charges: np.ndarray
+    log_grips: np.ndarray
     say: float
 
     @classmethod
-    def of(cls, radii: np.ndarray, density: float) -> "Charges":
-        """From the ranks of the `radii` in the data, so that outliers do not take the scale. The weight levels off."""
-        places = np.unique(radii, return_inverse=True, return_counts=True)[1:]
-        ranks = (np.cumsum(places[1]) - places[1] / 2)[places[0]]
+    def of(cls, neighbors: Neighbors, density: float) -> "Charges":
+        """From the ranks of the radii in the data, so that outliers do not take the scale. The weight levels off."""
+        near = _as_graph(neighbors)
+        ranks = mid_ranks(_log_radii(near))
         scores, say = (ranks - ranks.mean()) / (ranks.std() or 1), 1.5 * density / (density + 1)
-        return cls(_MAP_SPREAD * max(say, 1) * scores, _FIRST_CHARGE * say * scores, min(say, 1))
+        near.data[:] = 1
+        return cls(near, _MAP_SPREAD * max(say, 1) * scores, _FIRST_CHARGE * say * scores, 0 * scores, min(say, 1))
 
-    def corrected(self, level: Level, positions: np.ndarray, workers: Workers) -> "Charges":
-        """Cells that lie too close to their neighbours get more charge."""
+    def corrected(self, positions: np.ndarray, workers: Workers) -> "Charges":
+        """Cells that lie too close to their neighbours get more charge and less grip."""
         search = Search(positions, "euclidean", _DRAWN_NEIGHBORS, 0, workers, for_layout=True)
-        drawn = logs_of(np.square(np.nan_to_num(search.others(_DRAWN_NEIGHBORS, workers).distances, posinf=0)).mean(1))
-        shortfall = self.wanted - (1 - _DRAWN_SHARE) * log_radii(level.graph, positions, workers) - _DRAWN_SHARE * drawn
-        logs = self.logs + _FEEDBACK * self.say**2 * (shortfall - shortfall.mean())
-        return replace(self, logs=logs.clip(-_MOST_CHARGE, _MOST_CHARGE))
+        drawn = self._shortfall(_as_graph(search.others(_DRAWN_NEIGHBORS, workers)))
+        true = self._shortfall(edge_lengths(self.near, positions, workers))
+        charges = self.log_charges + _CHARGE_FEEDBACK * (true + _DRAWN_SHARE * (drawn - true))
+        grips = (self.log_grips - _GRIP_FEEDBACK * true).clip(-_MOST_GRIP, _MOST_GRIP)
+        return replace(self, log_charges=charges.clip(-_MOST_CHARGE, _MOST_CHARGE), log_grips=grips)
 
-    def applied(self, levels: list[Level]) -> list[Level]:
+    def charged(self, levels: list[Level]) -> list[Level]:
         """The levels from the cells up, with the same total mass."""
-        mass, charged = levels[0].mass * np.exp(self.logs), []
+        mass, charged = levels[0].mass * np.exp(self.log_charges), []
         mass *= levels[0].mass.sum() / mass.sum()
         for level in levels:
             charged.append(replace(level, mass=mass.astype(np.float32)))
             mass = np.bincount(level.parent, mass)
         return charged
 
+    def applied(self, cells: Level) -> Level:
+        """The cells with their charges and grips, and the same total attraction."""
+        graph, share = cells.graph, _GRIPPING_SHARE * self.say
+        gripping = graph.multiply(self.near)
+        gripping.data *= np.repeat(np.exp(self.log_grips), np.diff(gripping.indptr))
+        gripping *= share * graph.data.sum() / (2 * gripping.data.sum() or 1)
+        graph = (1 - share) * graph + gripping + gripping.T
+        return replace(self.charged([cells])[0], graph=csr(graph.data, graph.indices, graph.indptr, graph.shape[1]))
 
-def log_radii(graph: Graph, points: np.ndarray, workers: Workers) -> np.ndarray:
-    """The log of each cell's root mean squared distance along its edges, by their weights."""
-    squares, points = np.empty(len(points)), np.ascontiguousarray(points, np.float32)
-    arrays = graph.indptr, graph.indices, graph.data, points
-    workers.over(lambda rows: _mean_squares(*arrays, rows.start, squares[rows]), len(points), 1 << 13)
-    return logs_of(squares)
+    def _shortfall(self, lengths: Graph) -> np.ndarray:
+        shortfall = self.wanted - _log_radii(lengths)
+        return self.say**2 * (shortfall - shortfall.mean())
 
 
-def logs_of(squares: np.ndarray) -> np.ndarray:
-    """Log radii from squared ones. A cell among nothing but copies counts as the densest of the others."""
+def _as_graph(neighbors: Neighbors) -> Graph:
+    return from_lists(*neighbors, len(neighbors.indices), neighbors.indices >= 0)
+
+
+def _log_radii(lengths: Graph) -> np.ndarray:
+    """The log of each row's root mean square. A cell among nothing but copies counts as the densest of the others."""
+    squares = lengths.astype(np.float64).power(2).sum(axis=1) / np.diff(lengths.indptr).clip(1)
     return np.log(np.maximum(squares, squares[squares > 0].min() if squares.any() else 1)) / 2
-
-
-@kernel
-def _mean_squares(
-    starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, points: np.ndarray, first: int, squares: np.ndarray
-) -> None:
-    for row in range(first, first + len(squares)):
-        total, mass = 0.0, 1e-30
-        for edge in range(starts[row], starts[row + 1]):
-            squared = 0.0
-            for axis in range(points.shape[1]):
-                squared += np.float64(points[row, axis] - points[columns[edge], axis]) ** 2
-            total += weights[edge] * squared
-            mass += weights[edge]
-        squares[row - first] = total / mass

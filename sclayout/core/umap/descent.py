@@ -29,7 +29,7 @@ class Descent:
 
     def positions(self) -> np.ndarray:
         """Lay out the top level and flatten it, then each level from the one above."""
-        levels = self.levels if self.charges is None else self.charges.applied(self.levels)
+        levels = self.levels if self.charges is None else self.charges.charged(self.levels)
         first, count = self.start.first, self.start.anchors[-1].shape[1]
         order, top = np.arange(len(first)), self.schedule.top(flatten=first.shape[1] > count)
         positions = first + self.rng.standard_normal(first.shape, np.float32)
@@ -47,9 +47,9 @@ class Descent:
 
     def _with_feedback(self, charges: Charges, order: np.ndarray, positions: np.ndarray, stage: Stage) -> np.ndarray:
         for number in range(density.ROUNDS):
-            charges = charges.corrected(self.levels[0], positions, self.workers) if number else charges
+            charges = charges.corrected(positions, self.workers) if number else charges
             part = stage._replace(rates=stage.rates[::3] * (1 - number / (density.ROUNDS + 1)))
-            positions = self._optimised(0, charges.applied(self.levels[:1])[0], order, positions, part)
+            positions = self._optimised(0, charges.applied(self.levels[0]), order, positions, part)
         return positions
 
     def _optimised(self, depth: int, level: Level, order: np.ndarray, start: np.ndarray, stage: Stage) -> np.ndarray:

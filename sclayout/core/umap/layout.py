@@ -6,13 +6,14 @@ import numpy as np
 
 from sclayout.core import options
 from sclayout.core.graph.build import Graph, to_lists
+from sclayout.core.graph.paths import edge_lengths
 from sclayout.core.graph.source import Cells, Source, symmetric_weights
 from sclayout.core.neighbors.frame import metric_name
 from sclayout.core.pca import narrowed
 from sclayout.core.runtime.memory import require_memory
 from sclayout.core.runtime.workers import Workers, start_workers
 from sclayout.core.umap.curve import fit_curve
-from sclayout.core.umap.density import Charges, log_radii, logs_of
+from sclayout.core.umap.density import Charges
 from sclayout.core.umap.descent import Descent
 from sclayout.core.umap.fuzzy import fuzzy_graph
 from sclayout.core.umap.given import Given
@@ -107,10 +108,9 @@ def umap_layout(
 
     with start_workers(n_jobs) as workers:
         cells = source.cells(metric, n_neighbors, seed, workers)
-        graph = _graph(source, cells, n_neighbors, workers)
-        if graph.shape[0] < 2:
+        if len(cells.rows) < 2:
             return given.finished(np.zeros((source.count, n_components), np.float32), spread)
-        charges = Charges.of(_radii(source, cells, graph, metric, workers), density) if density else None
+        graph, charges = _graph(source, cells, n_neighbors - 1, metric, density, workers)
         if target is not None and target_weight > 0:
             graph = supervised(graph, target[cells.rows], target_weight, workers)
         levels, pins = build_levels(graph, workers), None
@@ -125,15 +125,15 @@ def umap_layout(
     return given.finished(positions[cells.stand_ins], spread)
 
 
-def _graph(source: Source, cells: Cells, n_neighbors: int, workers: Workers) -> Graph:
-    if source.weights is not None:
-        return symmetric_weights(source.weights, workers)
-    if source.distances is not None:
-        return fuzzy_graph(to_lists(source.distances, n_neighbors - 1, workers), workers)
-    return fuzzy_graph(cells.take_search().others(n_neighbors - 1, workers), workers)
-
-
-def _radii(source: Source, cells: Cells, graph: Graph, metric: str, workers: Workers) -> np.ndarray:
-    if source.distances is not None:
-        return logs_of(source.distances.power(2).sum(axis=1) / np.diff(source.distances.indptr).clip(1))
-    return log_radii(graph, narrowed(source.coordinates(metric))[cells.rows], workers)
+def _graph(
+    source: Source, cells: Cells, k: int, metric: str, density: float, workers: Workers
+) -> tuple[Graph, Charges | None]:
+    if source.weights is None:
+        stored = source.distances
+        neighbors = cells.take_search().others(k, workers) if stored is None else to_lists(stored, k, workers)
+        return fuzzy_graph(neighbors, workers), Charges.of(neighbors, density) if density else None
+    graph = symmetric_weights(source.weights, workers)
+    if not density:
+        return graph, None
+    lengths = edge_lengths(graph, narrowed(source.coordinates(metric)), workers)
+    return graph, Charges.of(to_lists(lengths, k, workers), density)

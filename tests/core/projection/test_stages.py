@@ -69,7 +69,9 @@ def test_the_classifier_is_the_gaussian_likelihood_at_the_best_depth():
 def test_a_sum_of_two_kinds_is_a_doublet_and_single_cells_are_not():
     classifier = Classifier.of(PROFILES)
     sums = sparse.csr_array(np.log1p(sum(np.expm1(VALUES[kind == TYPE][:100].toarray()) for kind in (0, 1)) / 2))
-    doublets, singles = (classifier.doublets.halves(classifier.along(each, SERIAL)).sum(axis=1) for each in (sums, VALUES))
+    doublets, singles = (
+        classifier.doublets.halves(classifier.along(each, SERIAL)).sum(axis=1) for each in (sums, VALUES)
+    )
     assert np.median(doublets) > 0.5
     assert singles.max() < 0.1
 
