@@ -9,6 +9,7 @@ from sclayout.core import options
 from sclayout.core.matrices import as_dense, mid_ranks
 from sclayout.core.neighbors.clusters import TiledClusters, nearest
 from sclayout.core.neighbors.frame import FAST_METRICS
+from sclayout.core.neighbors.index import EXACT_UP_TO
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.workers import Workers, start_workers
@@ -100,7 +101,7 @@ def layout_scores(
         return Quality(1.0, 1.0, 1.0, ones, 1.0, ones.copy(), 0.0, np.empty((0, 2), np.intp))
     k = min(k, (count - 1) // 2)
     with start_workers(n_jobs) as workers:
-        in_data = Search(points, metric, k, seed, workers, for_layout=True)
+        in_data = Search(points, metric, k, seed, workers, for_layout=count > EXACT_UP_TO)
         on_map = Search(positions, "euclidean", k, seed, workers)
         points, positions = in_data.points, on_map.points
         true, drawn = in_data.others(k, workers).indices, on_map.others(k, workers).indices
@@ -109,7 +110,7 @@ def layout_scores(
         cells = rng.permutation(count)[:_EXACT_UP_TO]
         torn_pairs = _torn_pairs(positions, np.c_[np.repeat(cells, k), true[cells].ravel()], rng, workers)
         probed = cells if count <= _EXACT_UP_TO else cells[:_RECALL_CELLS]
-        exact = nearest(points, points[probed], k + 1, workers, "Scoring").indices
+        exact = nearest(points, points[probed], k + 1, workers, label="Scoring").indices
     rows = (np.arange(len(probed)) * count)[:, None]
     pairs = np.array_split(rng.integers(count, size=(2, _PAIRS)), 50, axis=1)
     lengths = (np.concatenate([np.linalg.norm(x[i] - x[j], axis=1) for i, j in pairs]) for x in (points, positions))
@@ -152,7 +153,7 @@ def _excess_ranks(points: np.ndarray, neighbors: np.ndarray, rng: np.random.Gene
     exact = count <= _EXACT_UP_TO
     # Several panels of witnesses take turns, so that no one panel's luck biases the overall score.
     panels = [np.arange(count)] if exact else [rng.choice(count, _WITNESSES, replace=False) for _ in range(64)]
-    tiled = [TiledClusters.whole(points[panel], workers) for panel in panels]
+    tiled = [TiledClusters.whole(points[panel], None, workers) for panel in panels]
     excess, size = np.empty(count), 128 if exact else 512
 
     def score(rows: slice) -> None:

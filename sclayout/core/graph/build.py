@@ -8,10 +8,15 @@ from scipy import sparse
 
 from sclayout.core.matrices import Matrix, numeric, require_finite
 from sclayout.core.neighbors.clusters import Neighbors, starts_of
+from sclayout.core.runtime.jit import kernel
+from sclayout.core.runtime.lanes import LANES, lane_count, lanes_below, load
+from sclayout.core.runtime.tiles import tile_count
 from sclayout.core.runtime.workers import Workers, slices
 
 Graph: TypeAlias = sparse.csr_array
 _ROWS = 1 << 14
+# As the bits of a float32.
+_LEAST_FLOAT, _INFINITY = 0x0080_0000, 0x7F80_0000
 
 
 def csr(weights: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int) -> Graph:
@@ -27,6 +32,19 @@ def from_lists(indices: np.ndarray, weights: np.ndarray, width: int, keep: np.nd
     return csr(weights[keep], indices[keep], starts_of(keep.sum(axis=1)), width)
 
 
+def sorted_rows(indices: np.ndarray, weights: np.ndarray, width: int, least: float) -> Graph:
+    """Row i gives `weights[i, j]` to `indices[i, j]`, in their order, where that is above `least`."""
+    starts, keys = (
+        np.zeros(len(indices) + 1, np.int64),
+        np.full(LANES * tile_count(indices.shape[1]), np.inf, np.float32),
+    )
+    columns, values = np.empty(indices.size, np.int32), np.empty(indices.size, np.float32)
+    _place_by_rank(
+        np.ascontiguousarray(indices), weights, np.float32(least), keys, keys.view(np.int32), starts, columns, values
+    )
+    return csr(values[: starts[-1]], columns[: starts[-1]], starts, width)
+
+
 def row_block(graph: Graph, rows: slice) -> Graph:
     """Some rows, sharing the graph's memory."""
     starts = graph.indptr[rows.start : rows.stop + 1]
@@ -37,9 +55,11 @@ def row_block(graph: Graph, rows: slice) -> Graph:
     return block
 
 
-def by_rows(make: Callable[[slice], Graph], count: int, workers: Workers, most: int = _ROWS) -> Graph:
+def by_rows(
+    make: Callable[[slice], Graph], count: int, workers: Workers, most: int = _ROWS, least: int = 2048
+) -> Graph:
     """Stack `make(rows)` over blocks of rows. SciPy's sparse loops release the GIL, so blocks run side by side."""
-    size = workers.share(count, 1024, most)
+    size = workers.share(count, least, most)
     blocks: list[Any] = workers.over(make, count, size)
     if len(blocks) == 1:
         return csr(blocks[0].data, blocks[0].indices, blocks[0].indptr, blocks[0].shape[1])
@@ -65,18 +85,6 @@ def multiply(graph: Graph, values: np.ndarray, workers: Workers) -> np.ndarray:
     result = np.empty((graph.shape[0], values.shape[1]), np.float32)
     workers.over(lambda rows: np.copyto(result[rows], row_block(graph, rows) @ values), graph.shape[0], _ROWS // 4)
     return result
-
-
-def symmetrise(directed: Graph, combine: Callable[[Graph, Graph, slice], Graph], workers: Workers) -> Graph:
-    """Stack `combine(A[rows], A'[rows], rows)` over blocks of rows."""
-    transposed = directed.T.tocsr()
-
-    def combine_rows(rows: slice) -> Graph:
-        forward = row_block(directed, rows).copy()
-        forward.sum_duplicates()
-        return combine(forward, row_block(transposed, rows), rows)
-
-    return by_rows(combine_rows, directed.shape[0], workers)
 
 
 def as_graph(values: Any, name: str, count: int | None = None) -> Graph:
@@ -126,3 +134,29 @@ def to_lists(distances: Graph, most: int, workers: Workers) -> Neighbors:
 
     workers.over(sort_rows, distances.shape[0], max(1, (1 << 19) // int(lengths.max(initial=1) or 1)))
     return result
+
+
+@kernel
+def _place_by_rank(
+    indices: np.ndarray,
+    weights: np.ndarray,
+    least: np.float32,
+    keys: np.ndarray,
+    key_bits: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Counting an entry's lesser ones takes no branch. Positive floats are in the order of their bits."""
+    for row in range(len(indices)):
+        kept = 0
+        for place in range(indices.shape[1]):
+            key_bits[place] = indices[row, place] + _LEAST_FLOAT if weights[row, place] > least else _INFINITY
+            kept += weights[row, place] > least
+        for place in range(indices.shape[1]):
+            at = starts[row]
+            for first in range(0, len(keys), LANES):
+                others, earlier = load(keys, first), (1 << min(max(place - first, 0), LANES)) - 1
+                at += lane_count(lanes_below(others, keys[place]) | earlier & ~lanes_below(keys[place], others))
+            columns[at], values[at] = indices[row, place], weights[row, place]  # the next row overwrites a dropped one
+        starts[row + 1] = starts[row] + kept

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sclayout.core.graph.build import Graph, by_rows, csr, row_block
-from sclayout.core.neighbors.kmeans import membership
+from sclayout.core.neighbors.clusters import stable_order, starts_of
 from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.workers import Workers
 
@@ -17,13 +17,23 @@ def group_nodes(graph: Graph, mass: np.ndarray, largest: int) -> tuple[np.ndarra
 
 def contract(graph: Graph, group: np.ndarray, count: int, workers: Workers) -> Graph:
     """Sum the weights between groups: S' W S, for the membership matrix S."""
-    members = membership(group, count).T.tocsr()
-    columns = np.empty_like(graph.indices)
-    workers.over(
-        lambda part: np.take(group, graph.indices[part], out=columns[part], mode="clip"), len(columns), 1 << 20
-    )
-    to_groups = csr(graph.data, columns, graph.indptr, count)
-    return by_rows(lambda rows: row_block(members, rows) @ to_groups, count, workers, max(512, count // 32))
+    return pooled(graph, stable_order(group, count), starts_of(np.bincount(group, None, count)), group, count, workers)
+
+
+def pooled(
+    graph: Graph, members: np.ndarray, starts: np.ndarray, group: np.ndarray, count: int, workers: Workers
+) -> Graph:
+    """Row r sums the rows `members[starts[r]:starts[r + 1]]`, and its columns by their `group`, of `count`."""
+    degrees, arrays = np.diff(graph.indptr), (graph.indptr, graph.indices, graph.data)
+
+    def pool_rows(rows: slice) -> Graph:
+        bounds = starts[rows.start : rows.stop + 1]
+        most, ends = degrees[members[bounds[0] : bounds[-1]]].sum() + 1, np.zeros(len(bounds), np.int64)
+        columns, weights = np.empty(most, np.int32), np.empty(most, np.float32)
+        _pool_rows(*arrays, members, bounds, group, np.zeros(count, np.float32), ends, columns, weights)
+        return csr(weights[: ends[-1]], columns[: ends[-1]], ends, count)
+
+    return by_rows(pool_rows, len(starts) - 1, workers, max(2048, len(starts) // 32), 256)
 
 
 def coarsened(graph: Graph, most_nodes: int, most_edges: int, workers: Workers) -> tuple[Graph, np.ndarray]:
@@ -49,7 +59,35 @@ def thin(graph: Graph, edges: int, workers: Workers) -> Graph:
         block.eliminate_zeros()
         return block
 
-    return by_rows(thin_rows, graph.shape[0], workers, 2048)
+    return by_rows(thin_rows, graph.shape[0], workers, 2048, 512)
+
+
+@kernel
+def _pool_rows(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    members: np.ndarray,
+    bounds: np.ndarray,
+    group: np.ndarray,
+    sums: np.ndarray,
+    ends: np.ndarray,
+    pooled_columns: np.ndarray,
+    pooled_weights: np.ndarray,
+) -> None:
+    """Every column is written down, and kept if its sum has just left zero. That needs no branch."""
+    filled = np.uintp(0)
+    for row in range(len(bounds) - 1):
+        for at in range(bounds[row], bounds[row + 1]):
+            for edge in range(np.uintp(starts[members[at]]), np.uintp(starts[members[at] + 1])):
+                column = np.uintp(group[np.uintp(columns[edge])])
+                before = sums[column]
+                pooled_columns[filled], sums[column] = column, before + weights[edge]
+                filled += np.uintp((before == 0) & (weights[edge] > 0))
+        ends[row + 1] = filled
+        for entry in range(np.uintp(ends[row]), filled):
+            column = np.uintp(pooled_columns[entry])
+            pooled_weights[entry], sums[column] = sums[column], 0
 
 
 @kernel

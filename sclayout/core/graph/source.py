@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sclayout.core.graph.build import Graph, as_graph, symmetrise
+from sclayout.core.graph.build import Graph, as_graph
+from sclayout.core.graph.symmetry import Join, symmetrise
 from sclayout.core.matrices import Matrix, as_matrix
 from sclayout.core.neighbors.copies import distinct_rows
 from sclayout.core.neighbors.frame import Frame
@@ -82,4 +83,4 @@ def symmetric_weights(weights: Graph, workers: Workers) -> Graph:
     probe = np.random.default_rng(0).random(weights.shape[0], np.float32)
     if np.allclose(weights @ probe, probe @ weights, rtol=1e-4, atol=0) and weights.data.all():
         return weights
-    return symmetrise(weights, lambda a, b, _: a.maximum(b), workers)
+    return symmetrise(weights, Join.LARGER, workers)

@@ -1,24 +1,30 @@
 """Points tiled cluster by cluster, and the exact search that treats them all as one cluster."""
 
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from sclayout.core.neighbors.scan import GROUP, all_distances, fill_tiles, remeasure, scan
+from sclayout.core.neighbors.grid import BEYOND, ROUNDING, Grid, drawn_in, emptied
+from sclayout.core.neighbors.scan import GROUP, all_distances, find_homes, remeasure, scan
 from sclayout.core.runtime.lanes import LANES
 from sclayout.core.runtime.tiles import aligned_zeros, tile_count
-from sclayout.core.runtime.workers import Workers
+from sclayout.core.runtime.workers import SERIAL, Workers
 
 # Multiply-adds in a piece of work: some tens of milliseconds, so that Ctrl-C is prompt; and the fewest for a thread.
-_PIECE, _LEAST_PIECE = 1 << 30, 1 << 23
+_PIECE, _LEAST_PIECE = 1 << 30, 1 << 24
 # Points are met in runs that stay in the second-level cache while every query passes them.
 _CACHED_VALUES = 1 << 16
-# From this many columns, ranking by products is the faster way. Its error is about this share of |q|^2.
-_PRODUCT_COLUMNS, _PRODUCT_ERROR = 6, 3e-7
-# Tolerances: the share of the last neighbour's squared distance which that may be, in a search and in clustering.
-EXACT, APPROXIMATE, ROUGH = 1e-4, 3e-3, 0.1
+# From this many columns and points, ranking on the grid is the faster way.
+_GRID_COLUMNS, _GRID_POINTS = 6, 100
+# Tolerances: by this share of its distance, the last neighbour may be farther than a point that was passed over.
+EXACT, APPROXIMATE = 5e-5, 5e-3
+# Below this score, about 30 steps, the grid is too coarse even for clustering.
+_ROUGH_SCORE = 500
+_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
+_TILING = threading.Lock()
 
 
 class Neighbors(NamedTuple):
@@ -33,31 +39,50 @@ class Neighbors(NamedTuple):
         return cls(np.empty((rows, k), np.int32), np.empty((rows, k), np.float32))
 
 
+class Homes(NamedTuple):
+    """Each row's nearest centre, and its squared distances to that and to about the sixth nearest."""
+
+    home: np.ndarray
+    to_home: np.ndarray
+    to_sixth: np.ndarray
+
+
 @dataclass(frozen=True)
 class TiledClusters:
     """Cluster c holds tiles `tile_starts[c]` up to `tile_starts[c + 1]`; `ids` names the point in each lane."""
 
     points: np.ndarray
-    tiles: np.ndarray
     ids: np.ndarray
     tile_starts: np.ndarray
+    grid: Grid | None
+    _tiles: dict[bool, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def build(cls, points: np.ndarray, order: np.ndarray, sizes: np.ndarray, workers: Workers) -> "TiledClusters":
+    def build(
+        cls, points: np.ndarray, order: np.ndarray, sizes: np.ndarray, grid: Grid | None, workers: Workers
+    ) -> "TiledClusters":
         """Tile `points[order]`, which lists clusters of the given sizes one after the other."""
         tile_starts = starts_of(-(-sizes // LANES))
         ids = np.full(tile_starts[-1] * LANES, -1, np.int32)
         ids[np.arange(len(order)) + np.repeat(tile_starts[:-1] * LANES - starts_of(sizes)[:-1], sizes)] = order
-        tiles = aligned_zeros(tile_starts[-1], points.shape[1] + 1, LANES)
-        workers.over(lambda part: fill_tiles(points, ids[part.start * LANES :], tiles[part]), len(tiles), 256)
-        return cls(np.ascontiguousarray(points), tiles, ids, tile_starts)
+        clusters = cls(np.ascontiguousarray(points), ids, tile_starts, grid)
+        clusters._tiles[grid is not None] = clusters._tiled(grid, workers)
+        return clusters
 
     @classmethod
-    def whole(cls, points: np.ndarray, workers: Workers) -> "TiledClusters":
+    def whole(cls, points: np.ndarray, grid: Grid | None, workers: Workers) -> "TiledClusters":
         """All the points in their own order, cut into runs that fit the cache."""
         run = LANES * tile_count(max(1, _CACHED_VALUES // points.shape[1]))
         sizes = np.diff([*range(0, len(points), run), len(points)])
-        return cls.build(points, np.arange(len(points)), sizes, workers)
+        return cls.build(points, np.arange(len(points)), sizes, grid, workers)
+
+    def tiles(self, grid: Grid | None) -> np.ndarray:
+        """Those on the grid, or else the points' own values, which are tiled when first needed."""
+        if grid is None and False not in self._tiles:
+            with _TILING:
+                if False not in self._tiles:
+                    self._tiles[False] = self._tiled(None, SERIAL)
+        return self._tiles[grid is not None]
 
     def nearest(
         self, queries: np.ndarray, k: int, workers: Workers, label: str | None = None, tolerance: float = EXACT
@@ -73,43 +98,84 @@ class TiledClusters:
         def search(rows: slice) -> None:
             result.indices[rows], result.distances[rows] = matched(self, queries[rows], k, tolerance, visit)
 
-        groups = int(np.clip(_PIECE // GROUP // self.tiles.size, 2, 512))
-        size = GROUP * workers.share(-(-len(queries) // GROUP), -(-_LEAST_PIECE // GROUP // self.tiles.size), groups)
-        workers.over(search, len(queries), size, label)
+        workers.over(search, len(queries), self._piece(len(queries), workers), label)
         return result
+
+    def homes(self, queries: np.ndarray, workers: Workers, label: str | None = None) -> Homes:
+        """Each query's nearest point, or one that is as good for clustering. The points must be tiled `whole`."""
+        home, squares = np.empty(len(queries), np.int32), np.empty((2, len(queries)), np.float32)
+
+        def found(values: np.ndarray, grid: Grid | None) -> tuple[np.ndarray, np.ndarray]:
+            rows, scores = np.arange(len(values), dtype=np.int32), np.empty((2, len(values)), np.float32)
+            nearest_points, scratch = np.empty_like(rows), aligned_zeros(3, GROUP, LANES)
+            find_homes(self.tiles(grid), values, rows, grid and grid.step, nearest_points, scores, scratch)
+            return nearest_points, scores
+
+        def search(part: slice) -> None:
+            rows = np.arange(part.start, part.stop)
+            if self.grid is not None:
+                home[part], scores = found(encoded := self.grid.encoded(queries[part]), self.grid)
+                squares[:, part] = scores * self.grid.unit
+                rows = rows[drawn_in(encoded) | (scores[1] < _ROUGH_SCORE)]
+            if len(rows):
+                home[rows], squares[:, rows] = found(queries[rows], None)
+
+        workers.over(search, len(queries), self._piece(len(queries), workers), label)
+        return Homes(home, *squares)
 
     def to_all(self, queries: np.ndarray) -> Neighbors:
         """Every point for each query, unsorted, with squared distances."""
-        squared = np.empty((len(queries), len(self.ids)), np.float32)
-        all_distances(
-            self.tiles, queries, np.arange(len(queries), dtype=np.int32), squared, aligned_zeros(GROUP, LANES)
-        )
+        squared, rows = np.empty((len(queries), len(self.ids)), np.float32), np.arange(len(queries), dtype=np.int32)
+        all_distances(self.tiles(None), queries, rows, squared, aligned_zeros(GROUP, LANES))
         return Neighbors(np.broadcast_to(self.ids, squared.shape), squared)
+
+    def _piece(self, count: int, workers: Workers) -> int:
+        work = GROUP * len(self.ids) * self.points.shape[1]
+        return GROUP * workers.share(-(-count // GROUP), -(-_LEAST_PIECE // work), min(max(_PIECE // work, 2), 2048))
+
+    def _tiled(self, grid: Grid | None, workers: Workers) -> np.ndarray:
+        """Empty lanes lie too far away to match."""
+        width = (self.points if grid is None else grid.encoded(self.points[:0])).shape[1]
+        tiles = aligned_zeros(len(self.ids) // LANES, width, LANES)
+
+        def fill(part: slice) -> None:
+            ids = self.ids[part.start * LANES : part.stop * LANES]
+            rows = self.points.take(ids, axis=0)
+            if grid is None:
+                rows[ids < 0] = np.inf
+            else:
+                emptied(rows := grid.encoded(rows, -1), ids < 0)
+            tiles[part] = rows.reshape(-1, LANES, width).transpose(0, 2, 1)
+
+        workers.over(fill, len(tiles), 256)
+        return tiles
+
+
+def grid_for(points: np.ndarray, count: int | None = None) -> Grid | None:
+    """A grid that holds the points, if it would speed a search among them, or among `count` centres of theirs."""
+    worthwhile = points.shape[1] >= _GRID_COLUMNS and (count or len(points)) >= _GRID_POINTS
+    return Grid.fit(points) if worthwhile else None
 
 
 class Matches:
-    """The best `k` matches so far for a block of queries."""
+    """The best `kept` matches so far for a block of queries, scored on the `grid` if there is one."""
 
-    def __init__(self, clusters: TiledClusters, queries: np.ndarray, k: int, by_products: bool) -> None:
-        self.queries, self.by_products, self._clusters, self._k = queries, by_products, clusters, k
-        self._kept = k + (by_products and k % LANES > 1)  # a spare, in case rounding has swapped the last two
-        shape = (len(queries), LANES * tile_count(k))
+    def __init__(self, clusters: TiledClusters, queries: np.ndarray, kept: int, grid: Grid | None) -> None:
+        self.queries, self.grid, self._clusters = queries if grid is None else grid.encoded(queries), grid, clusters
+        self._kept, shape = kept, (len(queries), LANES * tile_count(kept))
         self._best, self._found = aligned_zeros(*shape), aligned_zeros(*shape).view(np.int32)
-        self._best[:], self._found[:] = np.inf, -1
+        self._best[:], self._found[:] = np.inf if grid is None else BEYOND, -1
         self._offers = aligned_zeros(GROUP + 1, LANES)
 
     def visit(self, visitors: np.ndarray, visitor_starts: np.ndarray) -> None:
         """Offer cluster c to the queries `visitors[visitor_starts[c]:visitor_starts[c + 1]]`."""
-        points = self._clusters.tiles, self._clusters.ids.view(np.float32), self._clusters.tile_starts
+        points = self._clusters.tiles(self.grid), self._clusters.ids.view(np.float32), self._clusters.tile_starts
         state = self._best, self._found.view(np.float32), self._offers
-        scan(*points, self.queries, visitors, visitor_starts, self._kept - 1, self.by_products, *state)
+        scan(*points, self.queries, visitors, visitor_starts, self._kept - 1, self.grid and self.grid.step, *state)
 
     def result(self) -> Neighbors:
-        """The matches, with squared distances."""
-        found, best = (np.ascontiguousarray(each[:, : self._kept]) for each in (self._found, self._best))
-        if self.by_products:
-            remeasure(self._clusters.points, self.queries, best, found)
-        return Neighbors(found[:, : self._k], best[:, : self._k])
+        """The matches, with their scores."""
+        return Neighbors(*(np.ascontiguousarray(each[:, : self._kept]) for each in (self._found, self._best)))
 
 
 def matched(
@@ -119,16 +185,24 @@ def matched(
     tolerance: float,
     visit: Callable[[Matches, np.ndarray | slice], None],
 ) -> Neighbors:
-    """Have `visit` search for some rows of the queries: by products, and again by differences where those err."""
-    matches = Matches(clusters, queries, k, queries.shape[1] >= _PRODUCT_COLUMNS)
-    visit(matches, slice(None))
-    found = matches.result()
-    if matches.by_products:
-        errors = np.float32(_PRODUCT_ERROR) * np.einsum("ij,ij->i", queries, queries)
-        if len(rows := np.flatnonzero(errors > tolerance * found.distances[:, -1])):
-            visit(matches := Matches(clusters, queries[rows], k, False), rows)
-            found.indices[rows], found.distances[rows] = matches.result()
-    return found
+    """Have `visit` search for some rows of the queries: on the grid, and again without it where that may have erred.
+
+    What was passed over is at least as far as the last match was on the grid. Spare matches widen that margin.
+    """
+    grid, kept = clusters.grid, k
+    if grid is not None and tolerance == EXACT:
+        kept = min(k + 2, LANES * tile_count(k + 1))
+    visit(matches := Matches(clusters, queries, kept, grid), slice(None))
+    found, best = matches.result()
+    if grid is None:
+        return Neighbors(found, best)
+    passed_over = np.maximum(np.sqrt(2 * best[:, -1]) - ROUNDING, 0) * np.float32(grid.step)
+    remeasure(clusters.points, queries, best, found, _LANE_NUMBERS)
+    found, best = found[:, :k], best[:, :k]
+    if len(rows := np.flatnonzero(np.sqrt(best[:, -1]) > (1 + tolerance) * passed_over)):
+        visit(matches := Matches(clusters, queries[rows], k, None), rows)
+        found[rows], best[rows] = matches.result()
+    return Neighbors(found, best)
 
 
 def starts_of(sizes: np.ndarray) -> np.ndarray:
@@ -141,12 +215,18 @@ def stable_order(labels: np.ndarray, count: int) -> np.ndarray:
     return np.argsort(labels.astype(np.uint16) if count <= 1 << 16 else labels, kind="stable")
 
 
-def nearest(points: np.ndarray, queries: np.ndarray, k: int, workers: Workers, label: str | None = None) -> Neighbors:
-    """The exact `k` nearest of `points` for each query, with squared distances."""
-    return TiledClusters.whole(points, workers).nearest(queries, k, workers, label)
+def nearest(
+    points: np.ndarray,
+    queries: np.ndarray,
+    k: int,
+    workers: Workers,
+    tolerance: float = EXACT,
+    label: str | None = None,
+) -> Neighbors:
+    """The `k` nearest of `points` for each query, with squared distances."""
+    return TiledClusters.whole(points, grid_for(points), workers).nearest(queries, k, workers, label, tolerance)
 
 
-def nearest_centres(centres: np.ndarray, points: np.ndarray, workers: Workers, label: str | None = None) -> Neighbors:
+def nearest_centres(centres: np.ndarray, points: np.ndarray, workers: Workers, label: str | None = None) -> Homes:
     """Each point's nearest centre, or one that is as good for clustering."""
-    found = TiledClusters.whole(centres, workers).nearest(points, 1, workers, label, ROUGH)
-    return Neighbors(found.indices[:, 0], found.distances[:, 0])
+    return TiledClusters.whole(centres, grid_for(points, len(centres)), workers).homes(points, workers, label)

@@ -13,15 +13,19 @@ import numpy as np
 
 from sclayout.core.neighbors.clusters import (
     APPROXIMATE,
-    ROUGH,
+    EXACT,
+    Homes,
     Matches,
     Neighbors,
     TiledClusters,
+    grid_for,
     matched,
     nearest,
+    nearest_centres,
     stable_order,
     starts_of,
 )
+from sclayout.core.neighbors.grid import BEYOND
 from sclayout.core.neighbors.kmeans import kmeans
 from sclayout.core.neighbors.scan import GROUP, list_visitors, mark_within
 from sclayout.core.runtime.lanes import LANES
@@ -30,7 +34,7 @@ from sclayout.core.runtime.workers import SERIAL, Workers
 
 EXACT_UP_TO = 8192
 _ALWAYS_VISITED = 6
-_CALIBRATION_ROWS = 600
+_CALIBRATION_ROWS = (300, 600)
 # So many points of each cluster search this share of all clusters, or this many, to see what their region needs.
 _PROBES, _PROBED_SHARE, _LEAST_PROBED = 3, 0.1, 32
 # A region's recall may fall this far under the whole's.
@@ -49,17 +53,19 @@ class Partition:
 
 
 class ClusterIndex:
-    """Nearest neighbours among fixed points, with squared distances; exact where there is no partition."""
+    """Nearest neighbours among fixed points, with squared distances. With no partition, every point is met."""
 
-    def __init__(self, points: np.ndarray, partition: Partition | None, workers: Workers) -> None:
-        self.partition = partition
+    def __init__(
+        self, points: np.ndarray, partition: Partition | None, workers: Workers, tolerance: float = EXACT
+    ) -> None:
+        self.partition, self._tolerance, grid = partition, tolerance, grid_for(points)
         if partition is None:
-            self.clusters = TiledClusters.whole(points, workers)
+            self.clusters = TiledClusters.whole(points, grid, workers)
         else:
             count = len(partition.centres)
-            order = stable_order(partition.home, count)
-            self.clusters = TiledClusters.build(points, order, np.bincount(partition.home, None, count), workers)
-            self._centres = TiledClusters.whole(partition.centres, workers)
+            order, sizes = stable_order(partition.home, count), np.bincount(partition.home, None, count)
+            self.clusters = TiledClusters.build(points, order, sizes, grid, workers)
+            self._centres = TiledClusters.whole(partition.centres, grid, workers)
 
     def renumber(self, workers: Workers) -> np.ndarray:
         """Number the points as they are stored, and return their old numbers."""
@@ -70,26 +76,24 @@ class ClusterIndex:
         self.clusters = replace(self.clusters, points=points)
         return order
 
-    def query(self, queries: np.ndarray, k: int, workers: Workers, centres: Neighbors | None = None) -> Neighbors:
-        """The `k` nearest points of each query. `centres` are the queries' nearest centres, if already known."""
+    def query(self, queries: np.ndarray, k: int, workers: Workers, homes: Homes | None = None) -> Neighbors:
+        """The `k` nearest points of each query. `homes` are the queries' own, if already known."""
         partition = self.partition
         if partition is None:
-            return self.clusters.nearest(queries, k, workers, _LABEL)
-        if centres is None:
-            centres = self._centres.nearest(queries, min(_ALWAYS_VISITED, len(partition.centres)), workers)
-        home, to_centres = centres.indices[:, 0], centres.distances
-        limits = to_centres[:, -1] + np.float32(partition.reach) * (to_centres[:, 0] + partition.radii[home])
+            return self.clusters.nearest(queries, k, workers, _LABEL, self._tolerance)
+        home, to_home, to_sixth = self._centres.homes(queries, workers) if homes is None else homes
+        limits = to_sixth + np.float32(partition.reach) * (to_home + partition.radii[home])
         order = stable_order(home, len(partition.centres))
         result = Neighbors.empty(len(queries), k)
 
         def search_block(part: slice) -> None:
             rows = order[part]
-            found = self._visit(queries[rows], home[rows], limits[rows], k)
+            found = self._visit(queries.take(rows, axis=0), home[rows], limits[rows], k)
             result.indices[rows], result.distances[rows] = found
             if len(short := rows[found.indices[:, -1] < 0]):  # their clusters held fewer than k points
                 result.indices[short], result.distances[short] = self.clusters.nearest(queries[short], k, SERIAL)
 
-        block = int(np.clip(min(200_000 // queries.shape[1], len(queries) // (8 * workers.count - 7)), 512, 4096))
+        block = int(np.clip(min(400_000 // queries.shape[1], len(queries) // (8 * workers.count - 7)), 512, 4096))
         workers.over(search_block, len(queries), block, _LABEL)
         return result
 
@@ -105,9 +109,11 @@ class ClusterIndex:
         # Home goes first: its matches set a bound that nearly all later points fail at once.
         matches.visit(rows, starts_of(np.bincount(home, None, count)))
 
-        limits = (limits - np.einsum("ij,ij->i", queries, queries)) / 2 if matches.by_products else limits
-        masks = np.empty((len(self._centres.tiles), len(queries)), np.uint16)
-        mark_within(self._centres.tiles, queries, rows, limits, matches.by_products, masks, aligned_zeros(GROUP, LANES))
+        grid, tiles = matches.grid, self._centres.tiles(matches.grid)
+        if grid is not None:
+            limits = np.minimum(limits, BEYOND * float(grid.unit)) / grid.unit
+        masks = np.empty((len(tiles), len(queries)), np.uint16)
+        mark_within(tiles, queries, rows, limits, grid and grid.step, masks, aligned_zeros(GROUP, LANES))
         counts = np.zeros(count, np.int64)
         list_visitors(masks, home, counts, rows, False)
         starts = starts_of(counts)
@@ -116,50 +122,49 @@ class ClusterIndex:
         matches.visit(visitors, starts)
 
 
-def fit_partition(
+def fit_index(
     points: np.ndarray, k: int, recall: float, rng: np.random.Generator, workers: Workers
-) -> tuple[Partition, Neighbors] | tuple[None, None]:
-    """Cluster the points and measure the reach that `k` neighbours need; nothing where exact search is as fast.
+) -> tuple[ClusterIndex, Homes]:
+    """Cluster the points and measure the reach that `k` neighbours need.
 
-    Also returns each point's nearest centres, which spares a search among the points themselves that step.
+    Also returns the points' homes, which spares a search among the points themselves that step.
     """
-    if len(points) <= EXACT_UP_TO:
-        return None, None
     centres = kmeans(points, int(2.5 * np.sqrt(len(points))), rng, workers, rounds=3, per_centre=24)
     # Neighbouring clusters get neighbouring numbers, so the queries of one block visit the same places.
     districts = kmeans(centres, int(np.sqrt(len(centres))), rng, workers)
-    centres = centres[stable_order(nearest(districts, centres, 1, workers).indices[:, 0], len(districts))]
+    centres = centres[stable_order(nearest_centres(districts, centres, workers).home, len(districts))]
 
-    near = TiledClusters.whole(centres, workers).nearest(
-        points, min(_ALWAYS_VISITED, len(centres)), workers, "Indexing", ROUGH
-    )
-    home, to_home = near.indices[:, 0].copy(), near.distances[:, 0]
-    sizes = np.maximum(np.bincount(home, None, len(centres)), 1)
-    radii = (np.bincount(home, to_home, len(centres)) / sizes).astype(np.float32)
-
-    sample = rng.choice(len(points), _CALIBRATION_ROWS, replace=False)
+    home, to_home, to_sixth = homes = nearest_centres(centres, points, workers, "Indexing")
+    sizes = np.bincount(home, None, len(centres))
+    radii = (np.bincount(home, to_home, len(centres)) / sizes.clip(1)).astype(np.float32)
     index, k = ClusterIndex(points, Partition(centres, radii, home, 0.0), workers), int(np.clip(k, 2, 64))
 
     def needed(rows: np.ndarray, found: Neighbors) -> np.ndarray:
         """The reach at which each of the rows' neighbours is met."""
-        gaps = centres[home[found.indices[:, 1:]]] - points[rows, None]
-        beyond = np.einsum("ijk,ijk->ij", gaps, gaps) - near.distances[rows, -1:]
+        gaps = centres.take(home[found.indices[:, 1:]], axis=0)
+        gaps -= points[rows, None]
+        beyond = np.einsum("ijk,ijk->ij", gaps, gaps) - to_sixth[rows, None]
         return beyond / np.maximum(to_home[rows] + radii[home[rows]], 1e-30, dtype=np.float64)[:, None]
 
-    reach = np.clip(np.quantile(needed(sample, index.clusters.nearest(points[sample], k, workers)), recall), 0.02, 100)
+    sample = rng.choice(len(points), np.clip(len(points) // 100, *_CALIBRATION_ROWS), replace=False)
+    true = index.clusters.nearest(points[sample], k, workers, None, APPROXIMATE)
+    reach = np.clip(np.quantile(needed(sample, true), recall), 0.02, 100)
 
-    starts = starts_of(np.bincount(home, None, len(centres)))[:-1, None]
-    places = starts + rng.integers(sizes[:, None], size=(len(centres), _PROBES))
-    probes = stable_order(home, len(centres))[places.ravel().clip(max=len(home) - 1)]
-    wide = nearest(
-        centres, points[probes], min(max(int(_PROBED_SHARE * len(centres)), _LEAST_PROBED), len(centres)), workers
+    places = LANES * index.clusters.tile_starts[:-1, None] + rng.integers(
+        sizes[:, None].clip(1), size=(len(sizes), _PROBES)
     )
+    probes = index.clusters.ids.take(places.ravel(), mode="clip")
+    # The sixth nearest of every n-th centre is about the 6 n-th nearest of all.
+    few = centres[:: round(max(_PROBED_SHARE * len(centres), _LEAST_PROBED) / _ALWAYS_VISITED)]
+    wide = Homes(home[probes], to_home[probes], nearest_centres(few, points[probes], workers).to_sixth)
     by_cluster = needed(probes, index.query(points[probes], min(k, 16), workers, wide)).reshape(len(centres), -1)
-    region = nearest(centres, centres, min(_ALWAYS_VISITED, len(centres)), workers).indices
-    regional = np.quantile(by_cluster[region].reshape(len(centres), -1), recall - _REGIONAL_SLACK, axis=1)
+    region = nearest(centres, centres, min(_ALWAYS_VISITED, len(centres)), workers, APPROXIMATE).indices
+    by_region = np.sort(by_cluster[region].reshape(len(centres), -1), axis=1)
+    regional = by_region[:, int((recall - _REGIONAL_SLACK) * by_region.shape[1])]
     # With h about s, this makes reach * (h + s) what the region needs.
     radii = radii * (2 * np.clip(regional, reach, 100) / reach - 1).astype(np.float32)
-    return Partition(centres, radii, home, float(reach)), near
+    index.partition = Partition(centres, radii, home, float(reach))
+    return index, homes
 
 
 def wanted_recall(count: int, for_layout: bool) -> float:

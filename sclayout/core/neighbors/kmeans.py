@@ -25,7 +25,7 @@ def kmeans(
     sample = points[rng.choice(len(points), min(len(points), count * per_centre), replace=False)]
     centres = _spread_seeds(sample, count, rng, workers) if spread else sample[:count]
     for _ in range(rounds):
-        owner = nearest_centres(centres, sample, workers).indices
+        owner = nearest_centres(centres, sample, workers).home
         occupied = np.bincount(owner, minlength=len(centres)) > 0
         centres = group_means(sample, owner, len(centres))[occupied]
     return centres
@@ -37,7 +37,7 @@ def cluster_labels(points: np.ndarray, count: int, rng: np.random.Generator, wor
         return np.zeros(len(points), np.intp)
     points = Frame.fit(points, "euclidean").coordinates(points)
     centres = kmeans(points, count, rng, workers, rounds=6, per_centre=100, spread=True)
-    return np.unique(nearest_centres(centres, points, workers).indices, return_inverse=True)[1]
+    return np.unique(nearest_centres(centres, points, workers).home, return_inverse=True)[1]
 
 
 def group_rows(group: np.ndarray) -> list[np.ndarray]:
@@ -70,7 +70,7 @@ def _spread_seeds(points: np.ndarray, count: int, rng: np.random.Generator, work
     sizes = np.diff(np.unique(np.linspace(0, min(count, len(points)), 9).astype(int)))
     batches, squared = [points[: sizes[0]]], np.full(len(points), np.inf)
     for size in sizes[1:]:
-        squared = np.minimum(squared, nearest_centres(batches[-1], points, workers).distances)
+        squared = np.minimum(squared, nearest_centres(batches[-1], points, workers).to_home)
         waits = rng.exponential(size=len(points)) / (squared + 1e-30)  # the shortest waits are a weighted draw
         batches.append(points[np.argpartition(waits, size)[:size]])
     return np.concatenate(batches)

@@ -1,7 +1,8 @@
 """Distance kernels: a group of queries against a tile of 16 points, in registers.
 
-Points are ranked by a *score*. That is their squared distance, or with `by_products` |x|^2 / 2 - x.q, which takes half
-the arithmetic but can lose the order to cancellation. `remeasure` then gives the matches their true distances.
+Points are ranked by a *score*. That is their squared distance. On a grid it is |x|^2 / 2 + |q|^2 / 2 - x.q for their
+integers, which takes a quarter of the arithmetic, and `remeasure` then gives the matches their true distances. Kernels
+take the grid's `step`, or None, only so that each way is compiled by itself.
 
 A query's best matches so far are one sorted row of `best` and `found`. `found` and `ids` hold int32 point numbers
 viewed as float32, so that they can move through the same lanes.
@@ -14,12 +15,15 @@ from llvmlite.binding import get_host_cpu_features
 from sclayout.core.runtime.jit import inlined, kernel
 from sclayout.core.runtime.lanes import (
     LANES,
+    add_integers,
+    bits_as_number,
     broadcast,
     first_lane,
     if_below,
     lanes_below,
     last_lane,
     load,
+    pair_products,
     row_starts,
     rows_below,
     shifted,
@@ -34,18 +38,19 @@ _MEMBERS = tuple(range(GROUP))
 
 
 @inlined
-def _scores(tiles: np.ndarray, tile: int, queries: np.ndarray, starts: tuple[int, ...], by_products: bool) -> object:
-    """A tile's last row holds |x|^2 / 2."""
+def _scores(tiles: np.ndarray, tile: int, queries: np.ndarray, starts: tuple[int, ...], step: float | None) -> object:
+    """On the grid, a tile holds -x."""
     columns, total = queries.shape[1], zeros(starts)
-    first = tile * (columns + 1) * LANES
-    if by_products:
-        total = total + load(tiles, first + columns * LANES)
-        for column in range(columns):
-            total = total - load(tiles, first + column * LANES) * broadcast(queries, column, starts)
-    else:
-        for column in range(columns):
-            difference = load(tiles, first + column * LANES) - broadcast(queries, column, starts)
-            total = total + difference * difference
+    first = tile * columns * LANES
+    if step is not None:
+        total = add_integers(load(tiles, first + (columns - 1) * LANES), broadcast(queries, columns - 1, starts))
+        for column in range(columns - 1):
+            products = pair_products(load(tiles, first + column * LANES), broadcast(queries, column, starts))
+            total = add_integers(total, products)
+        return bits_as_number(total)
+    for column in range(columns):
+        difference = load(tiles, first + column * LANES) - broadcast(queries, column, starts)
+        total = total + difference * difference
     return total
 
 
@@ -77,7 +82,7 @@ def scan(
     visitors: np.ndarray,
     visitor_starts: np.ndarray,
     last: int,
-    by_products: bool,
+    step: float | None,
     best: np.ndarray,
     found: np.ndarray,
     offers: np.ndarray,
@@ -89,7 +94,7 @@ def scan(
             starts = row_starts(visitors, at, stop, queries.shape[1], _MEMBERS)
             bounds = row_starts(visitors, at, stop, best.shape[1], _MEMBERS)
             for tile in range(tile_starts[cluster], tile_starts[cluster + 1]):
-                store(offers, 0, _scores(tiles, tile, queries, starts, by_products))
+                store(offers, 0, _scores(tiles, tile, queries, starts, step))
                 members = rows_below(load(offers, 0, _MEMBERS), broadcast(best, last, bounds))
                 members &= (1 << min(GROUP, stop - at)) - 1
                 while members:
@@ -103,21 +108,28 @@ def scan(
 
 
 @kernel
-def remeasure(points: np.ndarray, queries: np.ndarray, best: np.ndarray, found: np.ndarray) -> None:
-    """Replace the scores by squared distances, summed from differences, and sort each row by them."""
+def remeasure(points: np.ndarray, queries: np.ndarray, best: np.ndarray, found: np.ndarray, lanes: np.ndarray) -> None:
+    """Replace the scores by squared distances, summed from differences, and sort each row by them.
+
+    `lanes` is 0, 1, ... 15.
+    """
     columns = queries.shape[1]
     whole = columns - columns % LANES
     for row in range(len(queries)):
         for place in range(best.shape[1]):
             point = np.intp(found[row, place])
             if point < 0:
-                break
+                best[row, place] = np.inf
+                continue
             sums = zeros((0,))
             for column in range(0, whole, LANES):
                 difference = load(points, point * columns + column) - load(queries, row * columns + column)
                 sums = sums + difference * difference
+            if 0 < whole < columns:  # the last 16 columns, less those that are already counted
+                difference = load(points, (point + 1) * columns - LANES) - load(queries, (row + 1) * columns - LANES)
+                sums = sums + if_below(load(lanes, 0), whole + LANES - columns, 0.0, difference * difference)
             squared = sum_lanes(sums)
-            for column in range(whole, columns):
+            for column in range(0 if whole else columns):
                 squared += (points[point, column] - queries[row, column]) ** 2
             at = place
             while at and best[row, at - 1] > squared:
@@ -127,12 +139,48 @@ def remeasure(points: np.ndarray, queries: np.ndarray, best: np.ndarray, found: 
 
 
 @kernel
+def find_homes(
+    tiles: np.ndarray,
+    queries: np.ndarray,
+    rows: np.ndarray,
+    step: float | None,
+    home: np.ndarray,
+    scores: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """Each row's nearest point and its score; and in `scores[1]`, about that of the sixth nearest.
+
+    Only the best point in each lane is kept, which needs no branch. The fifth of those is on average the sixth of all.
+    """
+    least, where, ranks = scratch[0], scratch[1], scratch[2]
+    for at in range(0, len(rows), GROUP):
+        starts = row_starts(rows, at, len(rows), queries.shape[1], _MEMBERS)
+        store(least, 0, zeros(starts) + np.inf)
+        store(where, 0, zeros(starts))
+        for tile in range(len(tiles)):
+            found, before = _scores(tiles, tile, queries, starts, step), load(least, 0, _MEMBERS)
+            store(where, 0, if_below(found, before, tile, load(where, 0, _MEMBERS)))
+            store(least, 0, if_below(found, before, found, before))
+        for member in range(min(GROUP, len(rows) - at)):
+            own, rank = load(least, member * LANES), zeros((0,))
+            for lane in range(LANES):
+                rank = rank + if_below(least[member, lane], own, 1.0, 0.0)
+            lane = first_lane(lanes_below(rank, 0.5))
+            home[at + member], scores[0, at + member] = int(where[member, lane]) * LANES + lane, least[member, lane]
+            store(ranks, 0, if_below(rank, 4.5, own, 0.0))
+            fifth = ranks[0, 0]
+            for lane in range(1, LANES):
+                fifth = max(fifth, ranks[0, lane])
+            scores[1, at + member] = fifth
+
+
+@kernel
 def mark_within(
     tiles: np.ndarray,
     queries: np.ndarray,
     rows: np.ndarray,
     limits: np.ndarray,
-    by_products: bool,
+    step: float | None,
     masks: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
@@ -140,7 +188,7 @@ def mark_within(
     for at in range(0, len(rows), GROUP):
         starts = row_starts(rows, at, len(rows), queries.shape[1], _MEMBERS)
         for tile in range(len(tiles)):
-            store(scratch, 0, _scores(tiles, tile, queries, starts, by_products))
+            store(scratch, 0, _scores(tiles, tile, queries, starts, step))
             for member in range(min(GROUP, len(rows) - at)):
                 masks[tile, at + member] = lanes_below(load(scratch, member * LANES), limits[at + member])
 
@@ -153,7 +201,7 @@ def all_distances(
     for at in range(0, len(rows), GROUP):
         starts = row_starts(rows, at, len(rows), queries.shape[1], _MEMBERS)
         for tile in range(len(tiles)):
-            store(scratch, 0, _scores(tiles, tile, queries, starts, False))
+            store(scratch, 0, _scores(tiles, tile, queries, starts, None))
             for member in range(min(GROUP, len(rows) - at)):
                 store(out, (at + member) * out.shape[1] + tile * LANES, load(scratch, member * LANES))
 
@@ -171,15 +219,3 @@ def list_visitors(masks: np.ndarray, home: np.ndarray, ends: np.ndarray, visitor
                     if fill:
                         visitors[ends[cluster]] = row
                     ends[cluster] += 1
-
-
-@kernel
-def fill_tiles(points: np.ndarray, ids: np.ndarray, tiles: np.ndarray) -> None:
-    """Copy the points named by `ids` into tiles. Empty lanes (-1) lie at infinity, so they never match."""
-    for tile in range(len(tiles)):
-        for lane in range(LANES):
-            point, squares = ids[tile * LANES + lane], 0.0
-            for column in range(points.shape[1]):
-                tiles[tile, column, lane] = points[point, column] if point >= 0 else np.inf
-                squares += np.float64(tiles[tile, column, lane]) ** 2
-            tiles[tile, -1, lane] = squares / 2

@@ -4,10 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from sclayout.core.matrices import Matrix
-from sclayout.core.neighbors.clusters import Neighbors
+from sclayout.core.neighbors.clusters import APPROXIMATE, EXACT, Homes, Neighbors
 from sclayout.core.neighbors.copies import Rows
 from sclayout.core.neighbors.frame import FAST_METRICS, Frame
-from sclayout.core.neighbors.index import ClusterIndex, Partition, fit_partition, wanted_recall
+from sclayout.core.neighbors.index import EXACT_UP_TO, ClusterIndex, Partition, fit_index, wanted_recall
 from sclayout.core.neighbors.library import LibraryIndex
 from sclayout.core.runtime.workers import Workers
 
@@ -31,29 +31,30 @@ class Search:
     ) -> None:
         self.frame = Frame.fit(values, metric)
         self.count = values.shape[0]
-        self.partition, self._own_centres = partition, None
+        self.partition, self._homes = partition, None
         self._index: ClusterIndex | LibraryIndex
         if metric not in FAST_METRICS or sparse.issparse(values):
             self.points = self.frame.coordinates(values)
             self._index = LibraryIndex(self.points, metric, k, seed)
             return
         self.points = self.frame.coordinates(values, dense=True)
-        if partition is None:
-            self.partition, self._own_centres = fit_partition(
-                self.points, k, wanted_recall(self.count, for_layout), np.random.default_rng(seed), workers
-            )
-        self._index = ClusterIndex(self.points, self.partition, workers)
+        if partition is None and self.count > EXACT_UP_TO:
+            recall, rng = wanted_recall(self.count, for_layout), np.random.default_rng(seed)
+            self._index, self._homes = fit_index(self.points, k, recall, rng, workers)
+            self.partition = self._index.partition
+        else:
+            self._index = ClusterIndex(self.points, partition, workers, APPROXIMATE if for_layout else EXACT)
 
     def renumber(self, workers: Workers) -> Rows:
         """Number the points cluster by cluster from now on, and return their old numbers in the new order.
 
         Neighbours then lie near each other in memory, which makes every later pass over their graph cheaper.
         """
-        if not isinstance(self._index, ClusterIndex) or self.partition is None or self._own_centres is None:
+        if not isinstance(self._index, ClusterIndex) or self._homes is None:
             return slice(None)
         order = self._index.renumber(workers)
         self.points = self._index.clusters.points
-        self._own_centres = Neighbors(*(values[order] for values in self._own_centres))
+        self._homes = Homes(*(values[order] for values in self._homes))
         return order
 
     def query(self, values: Matrix, k: int, workers: Workers) -> Neighbors:
@@ -88,5 +89,5 @@ class Search:
             return Neighbors.empty(queries.shape[0], k)
         if isinstance(self._index, LibraryIndex):
             return self._index.query(queries, k, workers, own=own)
-        indices, squared = self._index.query(queries, k, workers, self._own_centres if own else None)
+        indices, squared = self._index.query(queries, k, workers, self._homes if own else None)
         return Neighbors(indices, self.frame.distances(squared))

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from sclayout.core.alpha_decay import alpha_decay
-from sclayout.core.graph.build import Graph, by_rows, csr, from_lists, symmetrise
+from sclayout.core.graph.build import Graph, by_rows, csr, row_block, sorted_rows
+from sclayout.core.graph.symmetry import Join, symmetrise
 from sclayout.core.neighbors.clusters import Neighbors, starts_of
 from sclayout.core.neighbors.index import EXACT_UP_TO
 from sclayout.core.neighbors.search import Search
@@ -38,13 +39,13 @@ def searched_kernel(search: Search, knn: int, decay: float, workers: Workers) ->
 
 def symmetric_kernel(directed: Graph, workers: Workers) -> Graph:
     """(A + A') / 2, where each cell also has weight 1 for itself."""
+    mean = symmetrise(directed, Join.MEAN, workers)
 
-    def combine(forward: Graph, backward: Graph, rows: slice) -> Graph:
-        return (forward + backward) * 0.5 + sparse.eye_array(
-            *forward.shape, k=rows.start, dtype=np.float32, format="csr"
-        )
+    def with_own_weights(rows: slice) -> Graph:
+        shape = rows.stop - rows.start, mean.shape[1]
+        return row_block(mean, rows) + sparse.eye_array(*shape, k=rows.start, dtype=np.float32, format="csr")
 
-    return symmetrise(directed, combine, workers)
+    return by_rows(with_own_weights, mean.shape[0], workers)
 
 
 def _cut_short(neighbors: Neighbors, knn: int, decay: float, least: float, workers: Workers) -> np.ndarray:
@@ -72,7 +73,7 @@ def directed_kernel(neighbors: Neighbors, count: int, knn: int, decay: float, wo
     def weigh(rows: slice) -> Graph:
         distances = neighbors.distances[rows]
         weights = alpha_decay(distances, _bandwidth(distances, knn), decay)
-        return from_lists(neighbors.indices[rows], weights, count, weights >= _SMALLEST_WEIGHT)
+        return sorted_rows(neighbors.indices[rows], weights, count, _SMALLEST_WEIGHT)
 
     return by_rows(weigh, len(neighbors.indices), workers, 4096)
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from sclayout.core.graph.build import Graph, by_rows, csr, row_block
-from sclayout.core.graph.coarsen import coarsened
+from sclayout.core.graph.build import Graph, csr, row_block
+from sclayout.core.graph.coarsen import coarsened, pooled
 from sclayout.core.matrices import spaced_rows
 from sclayout.core.neighbors.clusters import nearest_centres
-from sclayout.core.neighbors.kmeans import kmeans, membership
+from sclayout.core.neighbors.kmeans import kmeans
 from sclayout.core.runtime.jit import kernel as compiled
 from sclayout.core.runtime.lanes import LANES, load, store, zeros
 from sclayout.core.runtime.tiles import aligned_zeros
@@ -30,16 +30,16 @@ def assign_landmarks(
     """Each cell's landmark. Landmarks are numbered component by component, and never span two."""
     features = _slow_modes(kernel, rng, workers)
     centres = kmeans(features, count, rng, workers, rounds=3, per_centre=14, spread=True)
-    cluster = nearest_centres(centres, features, workers, "Choosing landmarks").indices
-    cluster = _settled(kernel, np.ascontiguousarray(cluster), count, workers)
+    cluster = nearest_centres(centres, features, workers, "Choosing landmarks").home
+    cluster = _settled(kernel, cluster, count, workers)
     return np.unique(component.astype(np.int64) * count + cluster, return_inverse=True)[1].astype(np.int32)
 
 
 def landmark_operator(kernel: Graph, landmark: np.ndarray, workers: Workers) -> tuple[Graph, Graph]:
     """Return the steps from cells to landmarks, G^-1 K S, and the landmarks' weights S' K G^-1 K S."""
     count = int(landmark.max()) + 1
-    members = membership(landmark, count)
-    to_landmarks = by_rows(lambda rows: row_block(kernel, rows) @ members, len(landmark), workers)
+    each = np.arange(len(landmark) + 1)
+    to_landmarks = pooled(kernel, each, each, landmark, count, workers)
     steps = row_normalised(to_landmarks)
 
     def weights_through(rows: slice) -> Graph:

@@ -87,7 +87,7 @@ def neighbor_weights(search: Search, points: np.ndarray, workers: Workers) -> Gr
         weights = graded_weights(found.distances, 1.0) * (found.indices >= 0)
         return from_lists(found.indices, normalised(weights), search.count, found.indices >= 0)
 
-    weights = by_rows(of_rows, len(points), workers, block_rows(points.shape))
+    weights = by_rows(of_rows, len(points), workers, block_rows(points.shape), 256)
     weights.sort_indices()
     return weights
 

@@ -264,6 +264,12 @@ def first_lane(_typing: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def lane_count(_typing: Any, mask: Any) -> Any:
+    """The number of set bits in a mask."""
+    return types.int64(types.int64), _emitting(lambda emit: emit.builder.ctpop(emit.values[0]))
+
+
+@intrinsic
 def if_below(_typing: Any, value: Any, bound: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where `value < bound`, else `otherwise`. Bits are moved unchanged."""
     return _lanewise(
@@ -302,3 +308,26 @@ def bits_as_number(_typing: Any, value: Any) -> Any:
 def number_as_bits(_typing: Any, value: Any) -> Any:
     """The inverse of `bits_as_number`."""
     return _lanewise(lambda builder, row: builder.bitcast(builder.fptosi(row, _INT_ROW), _ROW), value)
+
+
+@intrinsic
+def add_integers(_typing: Any, left: Any, right: Any) -> Any:
+    """The sum of lanes whose bits are int32."""
+
+    def add(builder: Any, *rows: Any) -> Any:
+        return builder.bitcast(builder.add(*(builder.bitcast(row, _INT_ROW) for row in rows)), _ROW)
+
+    return _lanewise(add, left, right)
+
+
+@intrinsic
+def pair_products(_typing: Any, left: Any, right: Any) -> Any:
+    """For lanes whose bits are two int16, a a' + b b' as an int32. On x86 that is one instruction."""
+    pairs, wide = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(_INT, 2 * LANES)
+
+    def multiply(builder: Any, *rows: Any) -> Any:
+        products = builder.mul(*(builder.sext(builder.bitcast(row, pairs), wide) for row in rows))
+        halves = (builder.shuffle_vector(products, products, _INT_ROW(list(range(at, 2 * LANES, 2)))) for at in (0, 1))
+        return builder.bitcast(builder.add(*halves), _ROW)
+
+    return _lanewise(multiply, left, right)

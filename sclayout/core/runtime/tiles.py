@@ -33,4 +33,4 @@ def tile(rows: np.ndarray, padding: float = 0.0) -> np.ndarray:
 
 def untile(tiles: np.ndarray, count: int) -> np.ndarray:
     """The first `count` rows of `tiles`."""
-    return np.ascontiguousarray(tiles.transpose(0, 2, 1).reshape(-1, tiles.shape[1])[:count])
+    return np.ascontiguousarray(tiles.transpose(0, 2, 1).reshape(len(tiles) * LANES, tiles.shape[1])[:count])

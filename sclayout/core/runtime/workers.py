@@ -10,8 +10,9 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import reduce
+from itertools import islice
 from numbers import Integral
 from operator import add
 from typing import Any, TypeVar
@@ -50,8 +51,32 @@ class Workers:
     def over(self, task: Callable[[slice], Result], count: int, size: int, label: str | None = None) -> list[Result]:
         """Call `task` on each slice of `size` out of `count` rows. A `label` gives slow work a progress bar."""
         pieces = slices(count, size)
-        results = map(task, pieces) if len(pieces) == 1 else self.map(task, pieces)
-        return list(progress(results, len(pieces), label) if label else results)
+        results: dict[int, Result] = {}
+        errors: dict[int, Exception] = {}
+        waiting = deque(enumerate(pieces))
+        bar = iter(progress(pieces, len(pieces), label) if label and len(pieces) > 1 else ())
+
+        def take_pieces(thread: int) -> None:
+            shown = 0
+            with suppress(IndexError):  # none is waiting
+                while True:
+                    number, rows = waiting.popleft()
+                    try:
+                        results[number] = task(rows)
+                    except Exception as error:
+                        errors[number] = error
+                        waiting.clear()
+                    if thread == 0:
+                        shown += len(list(islice(bar, len(results) - shown)))
+
+        try:
+            self.together(take_pieces, min(self.count, len(pieces)))
+        finally:
+            waiting.clear()
+        list(bar)
+        if errors:  # the one that a single thread would have met
+            raise errors[min(errors)]
+        return [results[number] for number in range(len(pieces))]
 
     def share(self, count: int, least: int, most: int) -> int:
         """A size of piece that gives each thread a few. Only for work whose result does not depend on the pieces."""

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sclayout.core.graph.build import Graph, csr, symmetrise
+from sclayout.core.graph.build import Graph, csr
+from sclayout.core.graph.symmetry import Join, symmetrise
 from sclayout.core.neighbors.kmeans import membership
 from sclayout.core.runtime.workers import Workers
 
@@ -44,7 +45,7 @@ def supervised(graph: Graph, target: np.ndarray, weight: float, workers: Workers
     strongest = np.maximum.reduceat(np.append(weights, 0), graph.indptr[:-1]).clip(1e-30)
     weights /= np.repeat(strongest, np.diff(graph.indptr))
     directed = csr(weights, graph.indices, graph.indptr, graph.shape[1])
-    return symmetrise(directed, lambda a, b, _: a + b - a.multiply(b), workers)
+    return symmetrise(directed, Join.UNION, workers)
 
 
 def _guessed(graph: Graph, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,58 @@
+"""One weight for each pair of cells, from the two that they give each other."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from sclayout.core.graph.build import Graph, by_rows, csr, row_block
+from sclayout.core.runtime.jit import kernel
+from sclayout.core.runtime.workers import Workers
+
+
+class Join(IntEnum):
+    """For weights a and b: a + b - a b, their mean, or the larger."""
+
+    UNION, MEAN, LARGER = range(3)
+
+
+def symmetrise(directed: Graph, join: Join, workers: Workers) -> Graph:
+    """The joined graph, with sorted rows and no stored zeros."""
+    transposed = directed.T.tocsr()
+
+    def join_rows(rows: slice) -> Graph:
+        forward, backward = row_block(directed, rows), row_block(transposed, rows)
+        if not (forward.has_canonical_format and backward.has_canonical_format):
+            forward, backward = forward.copy(), backward.copy()
+            forward.sum_duplicates()
+            backward.sum_duplicates()
+        most, starts = forward.nnz + backward.nnz, np.zeros_like(forward.indptr)
+        columns, weights = np.empty(most, np.int32), np.empty(most, np.float32)
+        sides = ((each.indptr, each.indices, each.data) for each in (forward, backward))
+        _merge_rows(*sides, int(join), starts, columns, weights)
+        return csr(weights[: starts[-1]], columns[: starts[-1]], starts, directed.shape[1])
+
+    return by_rows(join_rows, directed.shape[0], workers)
+
+
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@kernel
+def _merge_rows(
+    first: Rows, second: Rows, join: int, starts: np.ndarray, columns: np.ndarray, weights: np.ndarray
+) -> None:
+    """Which side comes next cannot be predicted, so the loop counts and multiplies where it might branch."""
+    filled, past = np.uintp(0), np.int32(2**31 - 1)
+    for row in range(len(starts) - 1):
+        i, i_end = np.uintp(first[0][row]), np.uintp(first[0][row + 1])
+        j, j_end = np.uintp(second[0][row]), np.uintp(second[0][row + 1])
+        while i < i_end or j < j_end:
+            left, a = (first[1][i], first[2][i]) if i < i_end else (past, np.float32(0))
+            right, b = (second[1][j], second[2][j]) if j < j_end else (past, np.float32(0))
+            a, b = a * np.float32(left <= right), b * np.float32(right <= left)
+            weight = (
+                a + b - a * b if join == Join.UNION else (a + b) * np.float32(0.5) if join == Join.MEAN else max(a, b)
+            )
+            columns[filled], weights[filled] = min(left, right), weight
+            i, j, filled = i + np.uintp(left <= right), j + np.uintp(right <= left), filled + np.uintp(weight > 0)
+        starts[row + 1] = filled
