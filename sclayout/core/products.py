@@ -8,16 +8,25 @@ from sclayout.core.runtime.lanes import LANES, load, store, zeros
 from sclayout.core.runtime.tiles import aligned_zeros
 from sclayout.core.runtime.workers import SERIAL, Workers
 
-_PANEL = 2 * LANES
+PANEL = 2 * LANES
 _ROWS, _ENTRIES = 1024, 1 << 20
+# The fewest multiply-adds for a thread.
+_LEAST_WORK = 1 << 21
 
 
 def times(matrix: sparse.csr_array, weights: np.ndarray, workers: Workers = SERIAL) -> np.ndarray:
     """`matrix @ weights`. Each row's bits depend on that row alone."""
-    arrays, padded = _arrays(matrix), _padded(weights)
+    padded = _padded(weights)
     result = aligned_zeros(matrix.shape[0], padded.shape[1])
-    workers.over(lambda rows: _gather_rows(*arrays, rows.start, rows.stop, padded, result), matrix.shape[0], _ROWS)
+    times_into(result, matrix, padded, workers)
     return result[:, : weights.shape[1]]
+
+
+def times_into(result: np.ndarray, matrix: sparse.csr_array, weights: np.ndarray, workers: Workers = SERIAL) -> None:
+    """The same between C-ordered float32 arrays whose width is a multiple of `PANEL`."""
+    arrays, count = _arrays(matrix), matrix.shape[0]
+    size = workers.share(count, 1 + _LEAST_WORK * count // (matrix.nnz * weights.shape[1] + 1), 1 << 14)
+    workers.over(lambda rows: _gather_rows(*arrays, rows.start, rows.stop, weights, result), count, size)
 
 
 def transposed_times(matrix: sparse.csr_array, weights: np.ndarray, workers: Workers) -> np.ndarray:
@@ -70,7 +79,7 @@ def _arrays(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 
 def _padded(weights: np.ndarray) -> np.ndarray:
-    padded = aligned_zeros(len(weights), -(-weights.shape[1] // _PANEL) * _PANEL)
+    padded = aligned_zeros(len(weights), -(-weights.shape[1] // PANEL) * PANEL)
     padded[:, : weights.shape[1]] = weights
     return padded
 
@@ -87,9 +96,9 @@ def _gather_rows(
 ) -> None:
     width = weights.shape[1]
     for row in range(first, last):
-        for panel in range(0, width, _PANEL):
+        for panel in range(0, width, PANEL):
             total = zeros((0, 1))
-            for entry in range(starts[row], starts[row + 1]):
+            for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
                 total = total + load(weights, columns[entry] * width + panel, (0, 1)) * values[entry]
             store(result, row * width + panel, total)
 
@@ -106,7 +115,7 @@ def _scatter_rows(
 ) -> None:
     width = weights.shape[1]
     for row in range(first, last):
-        for panel in range(0, width, _PANEL):
+        for panel in range(0, width, PANEL):
             own = load(weights, row * width + panel, (0, 1))
             for entry in range(starts[row], starts[row + 1]):
                 at = columns[entry] * width + panel

@@ -6,9 +6,11 @@ from scipy.spatial.distance import cdist, pdist
 from benchmarks.data import noisy_tree
 from benchmarks.scores import demap
 from sclayout.core import phate_layout
+from sclayout.core.graph.build import row_normalised
 from sclayout.core.mds import smacof
 from sclayout.core.neighbors.search import Search
 from sclayout.core.phate.diffusion import Diffusion
+from sclayout.core.phate.entropy import Spectrum
 from sclayout.core.phate.kernel import searched_kernel, symmetric_kernel
 from sclayout.core.phate.landmarks import landmark_operator
 from sclayout.core.runtime.workers import SERIAL
@@ -65,14 +67,28 @@ def test_kernel_holds_the_whole_ball():
     np.testing.assert_allclose(own_kernel().toarray(), dense_kernel(POINTS), atol=1e-4)
 
 
-@pytest.mark.parametrize("t", [1, 2, 13, 64])
-def test_powers_are_exact(t):
-    kernel = dense_kernel(POINTS)
+@pytest.mark.parametrize("t", [1, 2, 13, 64, 3001])
+def test_powers_are_exact_to_a_hundredth_of_the_potentials_floor(t):
+    diffusion = Diffusion.of(own_kernel(), False, SERIAL)
+    kernel = own_kernel().toarray().astype(float)
     expected = np.linalg.matrix_power(kernel / kernel.sum(axis=1, keepdims=True), t)
-    np.testing.assert_allclose(Diffusion(kernel.astype("f4")).power(t, SERIAL), expected, rtol=1e-3, atol=1e-12)
-    if t != 13:
-        rows = dict(Diffusion(kernel.astype("f4")).rows_at_doubling_times(np.array([3, 9]), t, SERIAL))[t]
-        np.testing.assert_allclose(rows, expected[[3, 9]], rtol=1e-3, atol=1e-12)
+    np.testing.assert_allclose(diffusion.powers([5, t], SERIAL)[1], expected, rtol=2e-3, atol=1e-9)
+    np.testing.assert_allclose(diffusion.rows(np.array([3, 9]), [t], SERIAL)[0], expected[[3, 9]], rtol=2e-3, atol=1e-9)
+
+
+def test_pooled_columns_give_the_same_map(monkeypatch):
+    points = noisy_tree(3000)[0]
+    pooled = phate_layout(points, t=8, n_landmarks=1000)
+    monkeypatch.setattr("sclayout.core.phate.diffusion._POOLS", 1000)
+    assert 0 < procrustes(pooled.positions, phate_layout(points, t=8, n_landmarks=1000).positions)[2] < 0.005
+
+
+def test_the_estimated_spectrum_has_the_entropy_of_the_singular_values():
+    operator = row_normalised(own_kernel())
+    exact = Spectrum(np.linalg.svd(operator.toarray(), compute_uv=False), np.ones(400))
+    estimated = Spectrum.estimated(operator, SERIAL)
+    np.testing.assert_allclose(estimated.entropy(), exact.entropy(), atol=0.15)
+    assert estimated.largest(4) == pytest.approx(exact.values[3], rel=0.02)
 
 
 def test_landmark_operator_is_two_cell_steps():
@@ -99,7 +115,9 @@ def test_landmarks_give_the_exact_picture():
 
 
 def test_geodesic_time_follows_a_noisy_tree_better_than_the_knee():
-    points, truth, _ = noisy_tree(3000, seed=1)
-    knee, geodesic = phate_layout(points), phate_layout(points, t="geodesic")
-    assert geodesic.t > knee.t
-    assert demap(truth, geodesic.positions) > demap(truth, knee.positions) + 0.03
+    gains = []
+    for points, truth, _ in (noisy_tree(3000, seed) for seed in range(3)):
+        knee, geodesic = phate_layout(points), phate_layout(points, t="geodesic")
+        assert geodesic.t > knee.t
+        gains.append(demap(truth, geodesic.positions) - demap(truth, knee.positions))
+    assert np.mean(gains) > 0.03

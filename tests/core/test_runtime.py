@@ -1,10 +1,9 @@
 """The kernel cache, and the limits that a machine sets."""
 
-import ctypes
 import shutil
 import sys
+import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -90,12 +89,12 @@ def test_threadpoolctl_need_not_have_its_newer_names(monkeypatch):
     np.testing.assert_array_equal(scl.core.umap_layout(POINTS), expected)
 
 
-def test_a_failure_in_lapack_is_an_error(monkeypatch):
-    def fail(*arguments):
-        ctypes.memset(arguments[5], 0, 4 * len(POINTS))  # the values, and then the status
-        ctypes.memset(arguments[8], 1, 1)
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_first_piece_to_fail_names_the_error(count):
+    def task(rows):
+        if rows.start >= 3:
+            time.sleep(0.02 * (rows.start == 3))
+            raise IndexError(f"piece {rows.start}")
 
-    stand_in = SimpleNamespace(**{**vars(ctypes), "CFUNCTYPE": lambda *_: lambda _: fail})
-    monkeypatch.setattr("sclayout.core.phate.entropy.ctypes", stand_in)
-    with pytest.raises(np.linalg.LinAlgError, match="LAPACK"):
-        scl.core.phate_layout(POINTS)
+    with workers.start_workers(count) as started, pytest.raises(IndexError, match="piece 3"):
+        started.over(task, 50, 1)

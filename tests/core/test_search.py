@@ -57,6 +57,18 @@ def test_copies_are_at_zero_and_a_cell_is_never_its_own_neighbour():
     assert not (found.indices == np.arange(120)[:, None]).any()
 
 
+@pytest.mark.parametrize("count", [2000, 9000])
+@pytest.mark.parametrize("fault", ["outliers", "tight clusters", "far queries"])
+def test_what_the_grid_cannot_hold_is_found_all_the_same(fault, count):
+    points, labels = blobs((count // 2, count // 2), gap=1e5 if fault == "tight clusters" else 5, width=7)
+    points[labels.size - 20 :] += 1e4 * (fault == "outliers")
+    queries = points[-60:] + np.float32(300 * (fault == "far queries"))
+    found = Search(points, "euclidean", 10, 0, SERIAL).query(queries, 10, SERIAL)
+    true = np.sort(cdist(queries, points))[:, :10]
+    assert (found.distances <= true[:, -1:] * 1.0001).mean() >= (1 if count == 2000 else 0.93)
+    np.testing.assert_allclose(found.distances[:, 0], true[:, 0], rtol=1e-3)
+
+
 def test_rows_without_direction_are_far_from_all_others():
     points = np.vstack([blobs((20,))[0], np.zeros((2, 10))])
     found = Search(points, "cosine", 3, 0, SERIAL).others(3, SERIAL)

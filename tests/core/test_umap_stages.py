@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq
 
+from sclayout.core.graph.build import sorted_rows
 from sclayout.core.graph.coarsen import contract, group_nodes, thin
+from sclayout.core.graph.symmetry import Join, symmetrise
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.lanes import load, store
 from sclayout.core.runtime.relay import run_rounds
@@ -31,12 +33,25 @@ def test_fuzzy_graph_follows_the_formula(neighbors):
     np.testing.assert_allclose(fuzzy_graph(neighbors, SERIAL).toarray(), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("width", [0, 5, 40])
+def test_lists_become_sorted_rows_with_repeats_and_gaps(width):
+    rng = np.random.default_rng(0)
+    indices, weights = rng.integers(30, size=(30, width), dtype="i4"), rng.random((30, width), "f4")
+    expected = np.zeros((30, 30))
+    np.add.at(expected, (np.arange(30)[:, None], indices), weights * (weights > 0.3))
+    graph = sorted_rows(indices, weights, 30, 0.3)
+    assert graph.has_sorted_indices
+    np.testing.assert_allclose(graph.toarray(), expected, rtol=1e-5)
+    for join, formula in [(Join.MEAN, (expected + expected.T) / 2), (Join.LARGER, np.maximum(expected, expected.T))]:
+        np.testing.assert_allclose(symmetrise(graph, join, SERIAL).toarray(), formula, rtol=1e-5)
+
+
 def test_curve_has_the_published_values():
     np.testing.assert_allclose(fit_curve(0.1, 1), (1.577, 0.895), atol=1e-3)
     np.testing.assert_allclose(fit_curve(0.5, 1), (0.583, 1.334), atol=1e-3)
 
 
-def test_fast_power_is_within_two_percent():
+def test_fast_power_is_that_of_a_base_within_eight_percent():
     @numba.njit
     def powers(values, exponent):
         result = np.empty_like(values)

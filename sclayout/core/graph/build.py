@@ -75,6 +75,12 @@ def by_rows(
     return stacked
 
 
+def row_normalised(graph: Graph) -> Graph:
+    """The steps of a random walk on a graph with no empty row."""
+    totals = np.repeat(np.add.reduceat(graph.data, graph.indptr[:-1]), np.diff(graph.indptr))
+    return csr(np.divide(graph.data, totals, out=totals), graph.indices, graph.indptr, graph.shape[1])
+
+
 def with_columns(matrix: Graph, columns: np.ndarray, workers: Workers) -> Graph:
     """`matrix[:, columns]`."""
     return by_rows(lambda rows: row_block(matrix, rows)[:, columns], matrix.shape[0], workers)

@@ -1,9 +1,11 @@
 """Lloyd's k-means, for the search's clusters, PHATE's landmarks and groups of cells."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import sparse
 
-from sclayout.core.neighbors.clusters import nearest_centres, stable_order
+from sclayout.core.neighbors.clusters import TiledClusters, grid_for, nearest_centres, stable_order
 from sclayout.core.neighbors.frame import Frame
 from sclayout.core.runtime.workers import Workers
 
@@ -23,7 +25,7 @@ def kmeans(
     Centres start on random points, so they follow density. With `spread`, rare regions get their own too.
     """
     sample = points[rng.choice(len(points), min(len(points), count * per_centre), replace=False)]
-    centres = _spread_seeds(sample, count, rng, workers) if spread else sample[:count]
+    centres = spread_seeds(sample, count, rng, workers)[0] if spread else sample[:count]
     for _ in range(rounds):
         owner = nearest_centres(centres, sample, workers).home
         occupied = np.bincount(owner, minlength=len(centres)) > 0
@@ -65,12 +67,17 @@ def group_means(points: np.ndarray, group: np.ndarray, count: int, weights: np.n
     return membership(group, count, shares.astype(points.dtype)).T @ points
 
 
-def _spread_seeds(points: np.ndarray, count: int, rng: np.random.Generator, workers: Workers) -> np.ndarray:
-    """k-means++ in eight batches: points are drawn by their squared distance to the seeds so far."""
-    sizes = np.diff(np.unique(np.linspace(0, min(count, len(points)), 9).astype(int)))
-    batches, squared = [points[: sizes[0]]], np.full(len(points), np.inf)
-    for size in sizes[1:]:
-        squared = np.minimum(squared, nearest_centres(batches[-1], points, workers).to_home)
-        waits = rng.exponential(size=len(points)) / (squared + 1e-30)  # the shortest waits are a weighted draw
-        batches.append(points[np.argpartition(waits, size)[:size]])
-    return np.concatenate(batches)
+def spread_seeds(
+    points: np.ndarray, count: int, rng: np.random.Generator, workers: Workers
+) -> tuple[np.ndarray, np.ndarray]:
+    """k-means++ in eight batches, each drawn by squared distance to the seeds so far; and each point's nearest seed."""
+    bounds = np.unique(np.linspace(0, min(count, len(points)), 9).astype(int))
+    seeds, owner, squared = points[: bounds[-1]].copy(), np.zeros(len(points), np.int32), np.full(len(points), np.inf)
+    grid = grid_for(points, bounds[1])
+    for first, last in pairwise(bounds):
+        if first:
+            waits = rng.exponential(size=len(points)) / (squared + 1e-30)  # the shortest waits are a weighted draw
+            seeds[first:last] = points[np.argpartition(waits, last - first)[: last - first]]
+        home, to_home, _ = TiledClusters.whole(seeds[first:last], grid, workers).homes(points, workers)
+        owner, squared = np.where(to_home < squared, home + np.int32(first), owner), np.minimum(squared, to_home)
+    return seeds, owner

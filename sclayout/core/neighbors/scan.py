@@ -58,7 +58,8 @@ def _scores(tiles: np.ndarray, tile: int, queries: np.ndarray, starts: tuple[int
 def _insert(best: np.ndarray, found: np.ndarray, row: int, mask: int, offers: np.ndarray, member: int) -> None:
     """Sort the offers that `mask` marks into a row, 16 places at a time. What falls off one part goes to the next."""
     for at in range(row * best.shape[1], (row + 1) * best.shape[1], LANES):
-        scores, points, left = load(best, at), load(found, at), mask
+        scores, points = load(best, at), load(found, at)
+        left = mask & lanes_below(load(offers, member * LANES), last_lane(scores)) if best.shape[1] > LANES else mask
         while left:
             lane = first_lane(left)
             left &= left - 1

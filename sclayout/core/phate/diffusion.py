@@ -1,64 +1,90 @@
-"""The dense diffusion operator P = W / degrees: its exact powers, and potential distances between its rows."""
+"""Powers of the diffusion operator P = W / degrees, and potential distances between their rows."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import gammaln
 
+from sclayout.core.graph.build import Graph, row_normalised
+from sclayout.core.graph.coarsen import coarsened
+from sclayout.core.products import PANEL, times_into
+from sclayout.core.runtime.tiles import aligned_zeros
 from sclayout.core.runtime.workers import Workers
 
-# Products of smaller entries would be denormal, which processors handle a hundred times more slowly.
-_NEGLIGIBLE = np.float32(1e-17)
 POTENTIAL_FLOOR = np.float32(1e-7)
+# Added to every probability. Smaller ones would become denormal, which processors handle a hundred times more slowly.
+_NEGLIGIBLE = np.float32(1e-15)
+_LEAST_COEFFICIENT = 1e-9
+# Landmarks' columns are pooled until there are at most so many, or this share of them.
+_POOLS, _POOLS_SHARE = 300, 0.15
 
 
+@dataclass(frozen=True)
 class Diffusion:
-    """Powers of P by squaring its symmetric form A = D^-1/2 W D^-1/2, as P^t = D^-1/2 A^t D^1/2."""
+    """One island's operator. Each node's `pool` is its column in the potential."""
 
-    def __init__(self, weights: np.ndarray) -> None:
-        self._root_degrees = np.sqrt(weights.sum(axis=1))
-        weights /= self._root_degrees[:, None]
-        weights /= self._root_degrees
-        self._squares = [weights]
+    operator: Graph
+    degrees: np.ndarray
+    pool: np.ndarray
+
+    @classmethod
+    def of(cls, weights: Graph, pooled: bool, workers: Workers) -> "Diffusion":
+        """Closely linked landmarks are reached alike, so one column can stand for several."""
+        count = weights.shape[0]
+        most = max(_POOLS, int(_POOLS_SHARE * count)) if pooled else count
+        return cls(row_normalised(weights), weights.sum(axis=1), coarsened(weights, most, 0, workers)[1])
 
     @property
     def size(self) -> int:
-        """The number of rows."""
-        return len(self._root_degrees)
+        """The number of nodes."""
+        return len(self.degrees)
 
-    @property
-    def highest_square(self) -> int:
-        """The highest power of two that is at hand."""
-        return 1 << (len(self._squares) - 1)
+    def powers(self, times: list[int], workers: Workers, column: np.ndarray | None = None) -> list[np.ndarray]:
+        """For each t, P^t with the mean of each pool's columns. `column` names other pools, with -1 for none.
 
-    def square(self, workers: Workers) -> None:
-        """Compute the next power of two."""
-        self._squares.append(symmetric_product(self._squares[-1], self._squares[-1], workers))
+        x^t is the mean of the Chebyshev polynomials T_|k|(x) over the ends k of a walk of t steps. Those lie within a
+        few times the root of t, so a long time takes few products, and several times share them.
+        """
+        column = self.pool if column is None else column
+        sizes, shares = np.bincount(column[column >= 0]), [_chebyshev_shares(t) for t in times]
+        results = [np.empty((self.size, len(sizes)), np.float32) for _ in times]
 
-    def rows_at_doubling_times(
-        self, rows: np.ndarray, longest: int, workers: Workers
-    ) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield `t` and those rows of P^t for t = 1, 2, 4, ... Few rows advance more cheaply than a square."""
-        t, current = 1, self._squares[0][rows]
-        while t <= longest:
-            yield t, current / self._root_degrees[rows, None] * self._root_degrees
-            if t > 4 * self.highest_square:
-                self.square(workers)
-            step = self._squares[min(t, self.highest_square).bit_length() - 1]
-            for _ in range(max(1, t // self.highest_square)):
-                current = _times_symmetric(current, step, workers)
-                current *= current >= _NEGLIGIBLE
-            t *= 2
+        def diffuse(part: slice) -> None:
+            before, current, following, *sums = aligned_zeros(3 + len(times), self.size, PANEL)
+            nodes = np.flatnonzero((column >= part.start) & (column < part.stop))
+            current[nodes, column[nodes] - part.start] = 1 / sizes[column[nodes]]
+            current += _NEGLIGIBLE
+            for degree in range(max(map(len, shares))):
+                if degree:
+                    times_into(following, self.operator, current)
+                    following *= min(degree, 2)
+                    following -= before
+                    before, current, following = current, following, before
+                for total, share in zip(sums, shares, strict=True):
+                    if degree < len(share) and share[degree]:
+                        total += share[degree] * current
+            for result, total in zip(results, sums, strict=True):
+                np.maximum(total[:, : part.stop - part.start], 0, out=result[:, part])
 
-    def power(self, t: int, workers: Workers) -> np.ndarray:
-        """P^t, as a new array."""
-        while 2 * self.highest_square <= t:
-            self.square(workers)
-        product, *factors = (square for bit, square in enumerate(self._squares) if t >> bit & 1)
-        for factor in factors:
-            product = symmetric_product(product, factor, workers)
-        result = product / self._root_degrees[:, None]
-        result *= self._root_degrees
-        return result
+        workers.over(diffuse, len(sizes), PANEL, "Diffusing")
+        return results
+
+    def rows(self, rows: np.ndarray, times: list[int], workers: Workers) -> list[np.ndarray]:
+        """Those rows of each P^t. They follow from its columns, as the walk is reversible."""
+        column = np.full(self.size, -1)
+        column[rows] = np.arange(len(rows))
+        return [
+            np.multiply(each.T, self.degrees, order="C") / self.degrees[rows, None]
+            for each in self.powers(times, workers, column)
+        ]
+
+
+def _chebyshev_shares(t: int) -> np.ndarray:
+    """Entry k is the probability that t steps of +1 or -1 end k from their start. The negligible tail is cut off."""
+    ups = np.arange(t + 1)
+    chances = np.exp(gammaln(t + 1) - gammaln(ups + 1) - gammaln(t - ups + 1) - t * np.log(2))
+    shares = np.bincount(np.abs(2 * ups - t), chances)
+    return shares[: np.flatnonzero(shares > _LEAST_COEFFICIENT)[-1] + 1].astype(np.float32)
 
 
 def potential(probabilities: np.ndarray, gamma: float, workers: Workers) -> np.ndarray:
@@ -70,37 +96,23 @@ def potential(probabilities: np.ndarray, gamma: float, workers: Workers) -> np.n
         block[:] = np.log(block + POTENTIAL_FLOOR) if gamma == 1 else block**exponent / exponent
         return block.sum(axis=0, dtype=np.float64)
 
-    probabilities -= (workers.total(transform, len(probabilities), 128) / len(probabilities)).astype(np.float32)
+    size = max((1 << 17) // probabilities.shape[1], 1)
+    probabilities -= (workers.total(transform, len(probabilities), size) / len(probabilities)).astype(np.float32)
     return probabilities
 
 
 def row_distances(rows: np.ndarray, workers: Workers) -> np.ndarray:
-    """Euclidean distances between all rows, from their Gram matrix."""
-    result = symmetric_product(rows, rows, workers, flush=False)
-    norms = result.diagonal().copy()
-
-    def from_products(part: slice) -> None:
-        np.sqrt(np.maximum(norms[part, None] + norms - 2 * result[part], 0), out=result[part])
-
-    workers.over(from_products, len(rows), 128)
-    return result
-
-
-def _times_symmetric(rows: np.ndarray, symmetric: np.ndarray, workers: Workers) -> np.ndarray:
-    return np.hstack(workers.over(lambda part: rows @ symmetric[part].T, len(symmetric), 512))
-
-
-def symmetric_product(left: np.ndarray, right: np.ndarray, workers: Workers, *, flush: bool = True) -> np.ndarray:
-    """`left @ right.T` where that is known to be symmetric, so that only its upper blocks are computed."""
-    count = len(left)
+    """Euclidean distances between all rows, from their products. Only the upper blocks are computed."""
+    count, halves = len(rows), np.einsum("ij,ij->i", rows, rows) / 2
     result = np.empty((count, count), np.float32)
 
-    def multiply(rows: slice) -> None:
-        block = result[rows, rows.start :]
-        np.matmul(left[rows], right[rows.start :].T, out=block)
-        if flush:
-            block *= block >= _NEGLIGIBLE
-        result[rows.stop :, rows] = result[rows, rows.stop :].T
+    def measure(part: slice) -> None:
+        block = rows[part] @ rows[part.start :].T
+        block -= halves[part, None]
+        block -= halves[part.start :]
+        block *= -2
+        np.fill_diagonal(np.sqrt(np.maximum(block, 0, out=block), out=block), 0)
+        result[part, part.start :], result[part.stop :, part] = block, block[:, len(block) :].T
 
-    workers.over(multiply, count, int(np.clip(2e10 // count**2, 16, 192)), "Diffusing")
+    workers.over(measure, count, int(np.clip(2e10 // rows.size, 16, 96)), "Comparing")
     return result

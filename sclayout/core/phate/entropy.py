@@ -1,52 +1,73 @@
 """The published choice of diffusion time: the knee of the operator's von Neumann entropy."""
 
-import ctypes
-import threading
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
-from numba.extending import get_cython_function_address
+from scipy import linalg
 
-from sclayout.core.phate.diffusion import Diffusion, symmetric_product
-from sclayout.core.runtime.blas import limit_this_thread
+from sclayout.core.graph.build import Graph
+from sclayout.core.products import PANEL, times
 from sclayout.core.runtime.workers import Workers
 
 LONGEST_TIME = 100
+_PROBES, _LANCZOS_STEPS = 128, 10
+# Steps under this share of their row's mean are half of all, and hardly change the spectrum.
+_FAINT = 0.05
 
 
-class Spectrum:
-    """The singular values of P. LAPACK finds them on one thread, so other work can go on meanwhile."""
+class Spectrum(NamedTuple):
+    """Singular values of an operator, and how many of its own each stands for."""
 
-    def __init__(self, diffusion: Diffusion, workers: Workers) -> None:
-        operator = diffusion.power(1, workers)
-        gram = symmetric_product(operator, operator, workers)
-        self._squares = np.full(diffusion.size, np.nan, np.float32)
-        # A daemon thread, because Ctrl-C cannot stop LAPACK but can stop the wait for it.
-        self._solver = threading.Thread(target=_eigenvalues, args=(gram, self._squares), daemon=True)
-        self._solver.start()
-        if workers.count == 1 or diffusion.size < 500:
-            self._solver.join()
+    values: np.ndarray
+    counts: np.ndarray
 
-    @property
-    def pending(self) -> bool:
-        """Whether `values` would have to wait."""
-        return self._solver.is_alive()
+    @classmethod
+    def exact(cls, operator: Graph) -> "Spectrum":
+        """All of them, in a time that grows with the cube of their number."""
+        squares = linalg.eigvalsh((operator @ operator.T).toarray().T, overwrite_a=True, driver="ev")
+        return cls(np.sqrt(np.maximum(squares, 0, dtype=np.float64)), np.ones(len(squares)))
 
-    def values(self) -> np.ndarray:
-        """The singular values, in rising order."""
-        self._solver.join()
-        if np.isnan(self._squares).any():
-            raise np.linalg.LinAlgError(
-                "LAPACK found no spectrum for the diffusion operator. Try another knn or decay."
-            )
-        return np.sqrt(np.maximum(self._squares, 0, dtype=np.float64))
+    @classmethod
+    def estimated(cls, operator: Graph, workers: Workers) -> "Spectrum":
+        """Lanczos quadrature: a few steps from a random vector give nodes and weights for sums over the spectrum."""
+        operator = operator.copy()
+        operator.data *= operator.data > _FAINT / np.repeat(degrees := np.diff(operator.indptr), degrees)
+        operator.eliminate_zeros()
+        size, transposed = operator.shape[0], operator.T.tocsr()
 
+        def nodes(probes: slice) -> tuple[np.ndarray, np.ndarray]:
+            signs = np.random.default_rng(probes.start).integers(2, size=(size, PANEL)) * 2 - 1
+            current, before = (signs / np.sqrt(size)).astype(np.float32), np.float32(0)
+            tridiagonal = np.zeros((PANEL, _LANCZOS_STEPS + 1, _LANCZOS_STEPS))
+            for step in range(_LANCZOS_STEPS):
+                rest = times(transposed, times(operator, current)) - before
+                tridiagonal[:, step, step] = along = np.einsum("ij,ij->j", rest, current)
+                rest -= along * current
+                tridiagonal[:, step + 1, step] = length = np.sqrt(np.einsum("ij,ij->j", rest, rest))
+                current, before = rest / np.maximum(length, 1e-20), length * current
+            squares, vectors = np.linalg.eigh(tridiagonal[:, :-1])
+            return np.sqrt(squares.clip(0)).ravel(), np.square(vectors[:, 0]).ravel() * size / _PROBES
 
-def entropy_curve(values: np.ndarray) -> np.ndarray:
-    """Entry x is the entropy of the singular values raised to x + 1 and scaled to sum to one."""
-    logs = np.log(np.maximum(values / values.max(), 1e-300))
-    shares = np.exp(np.maximum(np.arange(1, LONGEST_TIME + 1)[:, None] * logs, -100))
-    shares = shares / shares.sum(axis=1, keepdims=True) + np.finfo(float).eps
-    return -(shares * np.log(shares)).sum(axis=1)
+        return cls.joined(workers.over(nodes, _PROBES, PANEL))
+
+    @classmethod
+    def joined(cls, parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> "Spectrum":
+        """The spectrum of several islands together."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def largest(self, rank: int) -> float:
+        """The value of this rank from the top, or the least of all."""
+        order = np.argsort(-self.values)
+        return float(self.values[order.take(np.searchsorted(np.cumsum(self.counts[order]), rank - 0.5), mode="clip")])
+
+    def entropy(self) -> np.ndarray:
+        """Entry x is the entropy of the singular values raised to x + 1 and scaled to sum to one."""
+        logs = np.log(np.maximum(self.values / self.values.max(), 1e-300))
+        logs = np.maximum(np.arange(1, LONGEST_TIME + 1)[:, None] * logs, -100)
+        weights = self.counts * np.exp(logs)
+        totals = weights.sum(axis=1)
+        return np.maximum(np.log(totals) - (weights * logs).sum(axis=1) / totals, 0)
 
 
 def knee(curve: np.ndarray) -> int:
@@ -63,21 +84,3 @@ def knee(curve: np.ndarray) -> int:
         slope = (fitted * dx * dy).sum(axis=1, keepdims=True) / (fitted * dx * dx).sum(axis=1, keepdims=True)
         error += (scored * np.abs(dy - slope * dx)).sum(axis=1)
     return int(error.argmin()) + 1
-
-
-def _eigenvalues(matrix: np.ndarray, values: np.ndarray) -> None:
-    """SciPy's own `ssyev`, called through ctypes since `scipy.linalg.eigvalsh` holds the GIL.
-
-    Overwrites `matrix`. If LAPACK fails, the `values` are NaN.
-    """
-    limit_this_thread()
-    address = get_cython_function_address("scipy.linalg.cython_lapack", "ssyev")
-    ssyev = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 9)(address)
-    work = np.empty(66 * len(matrix), np.float32)
-    size, work_size = (ctypes.byref(ctypes.c_int(number)) for number in (len(matrix), len(work)))
-    status = np.zeros(1, np.intc)
-    ssyev(
-        b"N", b"U", size, matrix.ctypes.data, size, values.ctypes.data, work.ctypes.data, work_size, status.ctypes.data
-    )
-    if status.any():
-        values[:] = np.nan

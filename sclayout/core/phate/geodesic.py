@@ -13,7 +13,7 @@ from sclayout.core.quality import rank_correlation
 from sclayout.core.runtime.workers import SERIAL, Workers
 
 # The paths are noisy too, which flatters the shortest times; those are never tried.
-_SHORTEST_TIME, _LONGEST_TIME = 16, 256
+_TIMES = [16, 32, 64, 128, 256]
 _SAMPLE = 96
 _EDGES = 10
 # Longer diffusion blurs detail, so it has to earn at least this much correlation.
@@ -41,15 +41,13 @@ def geodesic_time(
 
     Long diffusion folds branches over each other in classical MDS, so the layouts start from the geodesics' own.
     """
-    degrees = weights.sum(axis=1).astype(np.float64)
+    degrees = diffusion.degrees.astype(np.float64)
     sample = rng.choice(diffusion.size, min(_SAMPLE, diffusion.size), replace=False, p=degrees / degrees.sum())
     paths = _path_lengths(weights, points, sample, workers)
     start = _place_by_paths(paths, sample, width)
     geodesics = paths[:, sample][np.triu_indices(len(sample), 1)]
     tried, best = [], (0, -np.inf)
-    for t, rows in diffusion.rows_at_doubling_times(sample, _LONGEST_TIME, workers):
-        if t < _SHORTEST_TIME:
-            continue
+    for t, rows in zip(_TIMES, diffusion.rows(sample, _TIMES, workers), strict=True):
         layout = smacof(row_distances(potential(rows, gamma, SERIAL), SERIAL), start[sample], 30, 1e-4, SERIAL)[0]
         tried.append((t, rank_correlation(geodesics, pdist(layout))))
         if tried[-1][1] > best[1] + _WORTH_DOUBLING:

@@ -2,24 +2,27 @@
 
 import numpy as np
 
-from sclayout.core.graph.build import Graph, csr, row_block
+from sclayout.core.graph.build import Graph, row_block, row_normalised
 from sclayout.core.graph.coarsen import coarsened, pooled
 from sclayout.core.matrices import spaced_rows
 from sclayout.core.neighbors.clusters import nearest_centres
-from sclayout.core.neighbors.kmeans import kmeans
+from sclayout.core.neighbors.kmeans import group_means, spread_seeds
+from sclayout.core.products import PANEL, times_into
 from sclayout.core.runtime.jit import kernel as compiled
-from sclayout.core.runtime.lanes import LANES, load, store, zeros
+from sclayout.core.runtime.lanes import LANES, load, sum_lanes, zeros
 from sclayout.core.runtime.tiles import aligned_zeros
 from sclayout.core.runtime.workers import Workers, progress, slices
 
 # Each pair holds up to the first of these numbers of cells, and from the second. There a landmark has hundreds of
 # cells, and the finer settings cost time and only trace the doublets between clusters.
 _CELLS = (200_000, 600_000)
-# Features, in blocks of 16. Few are used up by the large clusters and the outliers, and leave none for the detail.
-_FEATURE_BLOCKS = (4, 2)
+# Features, in panels of 32. Few are used up by the large clusters and the outliers, and leave none for the detail.
+_FEATURE_PANELS = (2, 1)
 # A graph is coarsened only while it has more than both of these, since coarsening blurs the landmarks' borders.
 _COARSE_NODES, _COARSE_EDGES = 20_000, (2_000_000, 0)
 _COARSE_STEPS, _FINE_STEPS = (20, 12), 4
+# For each landmark, so many cells are candidates for its seed, and at most so many set its centre.
+_SEEDING_CELLS, _CENTRING_CELLS, _LLOYD_ROUNDS = 14, 32, 4
 # Cells in a landmark, up to which they need no smoothing.
 _SMOOTH_LANDMARK = 48
 
@@ -28,10 +31,9 @@ def assign_landmarks(
     kernel: Graph, component: np.ndarray, count: int, rng: np.random.Generator, workers: Workers
 ) -> np.ndarray:
     """Each cell's landmark. Landmarks are numbered component by component, and never span two."""
-    features = _slow_modes(kernel, rng, workers)
-    centres = kmeans(features, count, rng, workers, rounds=3, per_centre=14, spread=True)
-    cluster = nearest_centres(centres, features, workers, "Choosing landmarks").home
-    cluster = _settled(kernel, cluster, count, workers)
+    cluster = _settled(
+        kernel, _clusters(kernel, _slow_modes(kernel, rng, workers), count, rng, workers), count, workers
+    )
     return np.unique(component.astype(np.int64) * count + cluster, return_inverse=True)[1].astype(np.int32)
 
 
@@ -55,6 +57,63 @@ def smoothing_steps(cells: int, landmarks: int) -> int:
     reach grows as the root of its steps.
     """
     return int(np.clip(2 * np.log2(cells / landmarks / _SMOOTH_LANDMARK), 0, 12))
+
+
+def _clusters(graph: Graph, features: np.ndarray, count: int, rng: np.random.Generator, workers: Workers) -> np.ndarray:
+    """Lloyd's k-means, in which a cell chooses only among its neighbours' clusters. These spread from a sample."""
+    sample = rng.choice(len(features), min(len(features), count * _SEEDING_CELLS), replace=False)
+    cluster, moved = np.full((2, len(features)), -1, np.int32)
+    centres, cluster[sample] = spread_seeds(features.take(sample, axis=0), count, rng, workers)
+    few = spaced_rows(len(features), count * _CENTRING_CELLS)
+    sampled, arrays = features.take(few, axis=0), (graph.indptr, graph.indices, features)
+
+    def move(rows: slice) -> None:
+        scratch = np.zeros(count + 1, np.int32), np.empty(count + 1, np.int32)
+        _nearest_around(*arrays, centres, cluster, rows.start, moved[rows], *scratch)
+
+    for number in progress(range(_LLOYD_ROUNDS), _LLOYD_ROUNDS, "Choosing landmarks"):
+        if number:
+            owner = cluster[few] + 1
+            occupied = np.bincount(owner, None, count + 1)[1:, None] > 0
+            centres = np.where(occupied, group_means(sampled, owner, count + 1)[1:], centres)
+        workers.over(move, len(features), workers.share(len(features), 2048, 1 << 14))
+        cluster, moved = moved, cluster
+    if len(rest := np.flatnonzero(cluster < 0)):
+        cluster[rest] = nearest_centres(centres, features[rest], workers).home
+    return cluster
+
+
+@compiled
+def _nearest_around(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    features: np.ndarray,
+    centres: np.ndarray,
+    cluster: np.ndarray,
+    first_row: int,
+    nearest: np.ndarray,
+    seen: np.ndarray,
+    candidates: np.ndarray,
+) -> None:
+    """The clusters along a row's edges are listed once each, by marking them as `seen`; -1 is no cluster."""
+    width = features.shape[1]
+    for at in range(len(nearest)):
+        row, listed = first_row + at, 0
+        seen[0] = at + 1
+        for edge in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            candidates[listed] = other = cluster[np.uintp(columns[edge])]
+            listed += seen[np.uintp(other + 1)] != at + 1
+            seen[np.uintp(other + 1)] = at + 1
+        best, least = -1, np.float32(np.inf)
+        for place in range(listed):
+            sums = zeros((0,))
+            for column in range(0, width, LANES):
+                gap = load(features, row * width + column) - load(centres, candidates[place] * width + column)
+                sums = sums + gap * gap
+            squared = sum_lanes(sums)
+            if squared < least:
+                best, least = candidates[place], squared
+        nearest[at] = best
 
 
 def _settled(graph: Graph, cluster: np.ndarray, count: int, workers: Workers) -> np.ndarray:
@@ -95,16 +154,18 @@ def _slow_modes(kernel: Graph, rng: np.random.Generator, workers: Workers) -> np
 
     A few steps reach nowhere among a million cells, so most are taken on a coarsened graph.
     """
-    blocks, edges, steps = (
-        round(np.interp(kernel.shape[0], _CELLS, pair)) for pair in (_FEATURE_BLOCKS, _COARSE_EDGES, _COARSE_STEPS)
+    count, edges, steps = (
+        round(np.interp(kernel.shape[0], _CELLS, pair)) for pair in (_FEATURE_PANELS, _COARSE_EDGES, _COARSE_STEPS)
     )
     coarse, parent = coarsened(kernel, _COARSE_NODES, edges, workers)
-    mass = _degrees(coarse)
-    features = np.empty((kernel.shape[0], blocks * LANES), np.float32)
-    for columns in progress(slices(blocks * LANES, LANES), blocks, "Choosing landmarks"):
-        noise = rng.random((len(mass), LANES), np.float32) - np.float32(0.5)
-        walked = diffused(coarse, noise / np.sqrt(mass)[:, None], steps, workers)
-        features[:, columns] = walked if coarse is kernel else diffused(kernel, walked[parent], _FINE_STEPS, workers)
+    root_mass, walk = np.sqrt(coarse @ np.ones(coarse.shape[0], np.float32))[:, None], row_normalised(coarse)
+    noise = (rng.random((len(root_mass), count * PANEL), np.float32) - np.float32(0.5)) / root_mass
+    panels = [diffused(walk, noise[:, part], steps, workers) for part in slices(count * PANEL, PANEL)]
+    if coarse is not kernel:
+        walk = row_normalised(kernel)
+        panels = [diffused(walk, panel.take(parent, axis=0), _FINE_STEPS, workers) for panel in panels]
+    features = np.hstack(panels) if len(panels) > 1 else panels[0]
+    del panels
     sample = features[spaced_rows(len(features), _COARSE_NODES)]
     middle = sample.mean(axis=0)
     variances, axes = np.linalg.eigh(np.cov(sample.T))
@@ -113,44 +174,11 @@ def _slow_modes(kernel: Graph, rng: np.random.Generator, workers: Workers) -> np
     return features
 
 
-def diffused(graph: Graph, start: np.ndarray, steps: int, workers: Workers) -> np.ndarray:
-    """P^steps times 16 columns."""
-    values, spare = aligned_zeros(*start.shape), aligned_zeros(*start.shape)
-    values[:] = start
-
-    def average(rows: slice) -> None:
-        _average(graph.indptr, graph.indices, graph.data, values, spare, rows.start, rows.stop)
-
+def diffused(walk: Graph, start: np.ndarray, steps: int, workers: Workers) -> np.ndarray:
+    """`walk` to the power `steps`, times up to `PANEL` columns."""
+    values, spare = aligned_zeros(len(start), PANEL), aligned_zeros(len(start), PANEL)
+    values[:, : start.shape[1]] = start
     for _ in range(steps):
-        workers.over(average, len(values), 1 << 13)
+        times_into(spare, walk, values, workers)
         values, spare = spare, values
-    return values
-
-
-@compiled
-def _average(
-    starts: np.ndarray,
-    columns: np.ndarray,
-    weights: np.ndarray,
-    values: np.ndarray,
-    means: np.ndarray,
-    first: int,
-    last: int,
-) -> None:
-    """Each row's weighted mean of its neighbours' 16 values. SciPy's product is several times slower."""
-    for row in range(first, last):
-        total, degree = zeros((0,)), np.float32(0)
-        for edge in range(starts[row], starts[row + 1]):
-            total = total + load(values, np.intp(columns[edge]) * LANES) * weights[edge]
-            degree += weights[edge]
-        store(means, row * LANES, total / degree)
-
-
-def _degrees(graph: Graph) -> np.ndarray:
-    return np.add.reduceat(graph.data, graph.indptr[:-1])  # no row is empty: each has its own weight
-
-
-def row_normalised(graph: Graph) -> Graph:
-    """The steps of a random walk on the graph."""
-    totals = np.repeat(_degrees(graph), np.diff(graph.indptr))
-    return csr(np.divide(graph.data, totals, out=totals), graph.indices, graph.indptr, graph.shape[1])
+    return values[:, : start.shape[1]]

@@ -14,7 +14,7 @@ from sclayout.core.neighbors.frame import metric_name
 from sclayout.core.neighbors.kmeans import group_means, group_rows
 from sclayout.core.pca import narrowed, principal_scores
 from sclayout.core.phate.diffusion import Diffusion, row_distances
-from sclayout.core.phate.entropy import LONGEST_TIME, Spectrum, entropy_curve, knee
+from sclayout.core.phate.entropy import LONGEST_TIME, Spectrum, knee
 from sclayout.core.phate.geodesic import GeodesicChoice, geodesic_time
 from sclayout.core.phate.islands import arrange
 from sclayout.core.phate.kernel import first_search_size
@@ -22,12 +22,12 @@ from sclayout.core.phate.operator import Nodes, cell_kernel
 from sclayout.core.phate.orientation import Guide
 from sclayout.core.phate.scaling import island_potential, likely_steps, potential_axes
 from sclayout.core.runtime.memory import require_memory
-from sclayout.core.runtime.workers import SERIAL, Workers, start_workers
+from sclayout.core.runtime.workers import Workers, start_workers
 
-# The knee is rarely below this, so squaring up to it before the spectrum is known is not wasted.
-_LIKELY_KNEE = 8
-# Dense matrices alive at once: the operator's squares, its power, the distances and their tiles.
-_DENSE_COPIES = 11
+# Up to so many nodes the spectrum is exact: for cells, as in the phate package, and for landmarks.
+_EXACT_CELLS, _EXACT_LANDMARKS = 2000, 500
+# Dense matrices alive at once, beside one for each time: the distances, their tiles, and two for principal axes.
+_DENSE_COPIES = 4
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def phate_layout(
     rng = np.random.default_rng(seed := options.seed(random_state))
     source = Source.checked(points, connectivities, distances)
     most = source.count if n_landmarks is None else min(source.count, options.integer("n_landmarks", n_landmarks, 3))
-    needed = 4 * _DENSE_COPIES * most**2 + 40 * source.edge_count(first_search_size(knn))
+    needed = 4 * (_DENSE_COPIES + max(len(times), 1)) * most**2 + 40 * source.edge_count(first_search_size(knn))
     needed += 12 * source.count * (n_components + n_potential) * max(len(times), 1)
     remedy = "Use n_landmarks=2000." if most > 2000 else "Lower knn, or lay out a sample and project the rest."
     require_memory(needed, f"PHATE on {source.count:,} cells with n_landmarks={n_landmarks}", remedy)
@@ -146,7 +146,7 @@ def phate_layout(
             islands = group_rows(nodes.island[cells.stand_ins])
             guides = [Guide.of(rows, points, kernel, n_components, workers) for rows in islands]
             del kernel
-            diffusions = [Diffusion(graph.toarray()) for graph in nodes.within]
+            diffusions = [Diffusion.of(graph, not nodes.are_cells, workers) for graph in nodes.within]
             maps = _Maps(nodes, cells.stand_ins, points, guides, diffusions, gamma, n_components, workers)
             layouts = maps.at(rule, times, n_potential, (mds_iter, mds_tol), rng)
     return layouts if rule == "several" else layouts[0]
@@ -179,29 +179,32 @@ class _Maps:
     def at(
         self, rule: str, times: list[int], n_potential: int, mds: tuple[int, float], rng: np.random.Generator
     ) -> list[PhateLayout]:
-        """The largest island chooses the time. LAPACK finds the spectra meanwhile."""
+        """The largest island chooses the time."""
         nodes, workers, sizes = self.nodes, self.workers, np.bincount(self.nodes.island)
-        main, spectra = int(sizes.argmax()), [Spectrum(diffusion, workers) for diffusion in self.diffusions]
-        geodesic, largest = None, self.diffusions[main]
+        exact = _EXACT_CELLS if nodes.are_cells else _EXACT_LANDMARKS
+        spectra = [
+            Spectrum.exact(each.operator) if each.size <= exact else Spectrum.estimated(each.operator, workers)
+            for each in self.diffusions
+        ]
+        main, geodesic, entropy = int(sizes.argmax()), None, Spectrum.joined(spectra).entropy()
         if rule == "geodesic":
             means = _means(self.points, nodes.node[self.stand_ins])
             means = None if means is None else means[nodes.islands[main]]
+            largest = self.diffusions[main]
             geodesic = geodesic_time(largest, nodes.within[main], means, self.gamma, self.width, rng, workers)
             times = [geodesic.t]
-        while spectra[main].pending and 2 * largest.highest_square <= max(times, default=_LIKELY_KNEE):
-            largest.square(workers if workers.count > 2 else SERIAL)
-        entropy = entropy_curve(np.concatenate([spectrum.values() for spectrum in spectra]))
+        times = times or [knee(entropy)]
+        own_times = [[_before_mixing(t, each) for t in times] for each in spectra] if len(sizes) > 1 else [times]
+        powers = [each.powers(own, workers) for each, own in zip(self.diffusions, own_times, strict=True)]
 
         layouts = []
-        for t in times or [knee(entropy)]:
-            own_times = [t] if len(spectra) == 1 else [_before_mixing(t, each.values()) for each in spectra]
-            powers = [each.power(time, workers) for each, time in zip(self.diffusions, own_times, strict=True)]
-            potential = None
-            if n_potential:
-                potential = nodes.at_cells(potential_axes(powers, self.gamma, n_potential, workers), workers)
-                potential = potential[self.stand_ins]
+        for number, t in enumerate(times):
+            potential = self._potential([own[number] for own in own_times], n_potential) if n_potential else None
             placed, stresses = zip(
-                *(self._scaled(at, powers.pop(0), geodesic if at == main else None, mds) for at in range(len(sizes))),
+                *(
+                    self._scaled(at, powers[at].pop(0), geodesic if at == main else None, mds)
+                    for at in range(len(sizes))
+                ),
                 strict=True,
             )
             positions = nodes.at_cells(np.concatenate(placed), workers)
@@ -211,12 +214,22 @@ class _Maps:
             layouts.append(PhateLayout(positions[self.stand_ins], t, entropy, stress, fit, len(sizes), potential))
         return layouts
 
+    def _potential(self, times: list[int], count: int) -> np.ndarray:
+        """The cells on its principal axes, from each island's time. Here no columns are pooled."""
+        powers = [
+            each.powers([t], self.workers, np.arange(each.size))[0]
+            for each, t in zip(self.diffusions, times, strict=True)
+        ]
+        return self.nodes.at_cells(potential_axes(powers, self.gamma, count, self.workers), self.workers)[
+            self.stand_ins
+        ]
+
     def _scaled(
         self, island: int, power: np.ndarray, geodesic: GeodesicChoice | None, mds: tuple[int, float]
     ) -> tuple[np.ndarray, float]:
         """One island's nodes on the map, and their stress."""
         weights, guide = self.nodes.within[island], self.guides[island]
-        potentials = island_potential(power, weights, self.gamma, self.workers)
+        potentials = island_potential(power, self.diffusions[island].pool, weights, self.gamma, self.workers)
         start = geodesic.start if geodesic else principal_scores(potentials, self.width)
         layout, stress = smacof(
             row_distances(potentials, self.workers), start, *mds, self.workers, likely_steps(weights)
@@ -225,9 +238,9 @@ class _Maps:
         return guide.turn(layout, guided), stress
 
 
-def _before_mixing(t: int, spectrum: np.ndarray) -> int:
+def _before_mixing(t: int, spectrum: Spectrum) -> int:
     """A small island mixes long before a large one. Stop while its three slowest modes still show."""
-    slowest = np.sort(spectrum)[-4:][0]
+    slowest = spectrum.largest(4)
     return t if slowest >= 1 else int(np.clip(np.log(0.01) / np.log(max(slowest, 1e-9)), 1, t))
 
 

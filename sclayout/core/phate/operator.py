@@ -5,12 +5,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from sclayout.core.graph.build import Graph, multiply, to_lists
+from sclayout.core.graph.build import Graph, multiply, row_normalised, to_lists
 from sclayout.core.graph.source import Cells, Source, symmetric_weights
 from sclayout.core.neighbors.clusters import stable_order, starts_of
 from sclayout.core.neighbors.kmeans import membership
 from sclayout.core.phate.kernel import directed_kernel, searched_kernel, symmetric_kernel
-from sclayout.core.phate.landmarks import assign_landmarks, landmark_operator, row_normalised, smoothing_steps
+from sclayout.core.phate.landmarks import assign_landmarks, landmark_operator, smoothing_steps
 from sclayout.core.runtime.workers import Workers
 
 _LONGEST_STORED_LIST = 256
@@ -57,8 +57,14 @@ class Nodes:
         of_node, steps = np.zeros(weights.shape[0], np.intp), smoothing_steps(len(node), weights.shape[0])
         of_node[node] = island
         islands = [slice(*bounds) for bounds in pairwise(starts_of(np.bincount(of_node)))]
+        within = [weights[each, each] for each in islands] if len(islands) > 1 else [weights]
         smoothing = [row_normalised(kernel)] * steps if steps else []
-        return cls(node, island, islands, [weights[each, each] for each in islands], to_nodes, smoothing)
+        return cls(node, island, islands, within, to_nodes, smoothing)
+
+    @property
+    def are_cells(self) -> bool:
+        """Whether each cell is its own node."""
+        return len(self.node) == self.islands[-1].stop
 
     def at_cells(self, values: np.ndarray, workers: Workers) -> np.ndarray:
         """Each cell's mean of the values at the nodes that it steps to."""

@@ -6,7 +6,7 @@ from scipy import linalg
 from sclayout.core.graph.build import Graph
 from sclayout.core.graph.paths import PIVOTS, path_scores
 from sclayout.core.matrices import spaced_rows
-from sclayout.core.phate.diffusion import POTENTIAL_FLOOR, potential, symmetric_product
+from sclayout.core.phate.diffusion import POTENTIAL_FLOOR, potential
 from sclayout.core.runtime.workers import Workers
 
 # The share of all that leaves a node which ties it to another in the MDS.
@@ -16,15 +16,18 @@ _SHORT_REACH, _PATHS_SAY = 0.1, 3.0
 _PATH_AXES = 8
 
 
-def island_potential(diffused: np.ndarray, weights: Graph, gamma: float, workers: Workers) -> np.ndarray:
-    """The potential, made in place of `diffused`.
+def island_potential(
+    diffused: np.ndarray, pool: np.ndarray, weights: Graph, gamma: float, workers: Workers
+) -> np.ndarray:
+    """The potential, made in place of `diffused`, whose columns count as often as their `pool` has nodes.
 
     Beyond diffusion's reach all nodes are equally far, which would wind a long thin trajectory into a ball. There,
     further columns hold the path lengths.
     """
-    few = spaced_rows(len(diffused), 128)
-    say = _PATHS_SAY * max(1 - np.mean(diffused[few] > POTENTIAL_FLOOR) / _SHORT_REACH, 0)
-    potentials = potential(diffused, gamma, workers)
+    few, sizes = spaced_rows(len(diffused), 128), np.bincount(pool)
+    reach = np.average((diffused[few] > POTENTIAL_FLOOR).mean(axis=0), weights=sizes)
+    say, potentials = _PATHS_SAY * max(1 - reach / _SHORT_REACH, 0), potential(diffused, gamma, workers)
+    potentials *= np.sqrt(sizes, dtype=np.float32)
     if say == 0:
         return potentials
     paths = path_scores(weights, spaced_rows(len(potentials), PIVOTS), _PATH_AXES)
@@ -35,7 +38,7 @@ def island_potential(diffused: np.ndarray, weights: Graph, gamma: float, workers
 def potential_axes(powers: list[np.ndarray], gamma: float, count: int, workers: Workers) -> np.ndarray:
     """The nodes on the potential's first principal axes, from each island's diffused probabilities."""
     potentials = potential(linalg.block_diag(*powers), gamma, workers)
-    size, gram = len(potentials), symmetric_product(potentials, potentials, workers, flush=False)
+    size, gram = len(potentials), potentials @ potentials.T
     squares, axes = linalg.eigh(gram, subset_by_index=(max(size - count, 0), size - 1), overwrite_a=True)
     scores = (axes * np.sqrt(squares.clip(0)))[:, ::-1]
     scores *= np.sign(scores[np.abs(scores).argmax(axis=0), np.arange(scores.shape[1])])
@@ -44,7 +47,8 @@ def potential_axes(powers: list[np.ndarray], gamma: float, count: int, workers: 
 
 def likely_steps(weights: Graph) -> np.ndarray:
     """The pairs of nodes between which diffusion mostly passes, one a row."""
-    edges = weights.tocoo()
-    leaving = edges.data * (edges.row != edges.col)
-    likely = leaving > _LIKELY_STEP * np.bincount(edges.row, leaving)[edges.row]
-    return np.column_stack([edges.row[likely], edges.col[likely]]).astype(np.int32)
+    rows = np.repeat(np.arange(weights.shape[0], dtype=np.int32), np.diff(weights.indptr))
+    leaving = weights.data * (rows != weights.indices)
+    limits = _LIKELY_STEP * np.add.reduceat(leaving, weights.indptr[:-1])
+    likely = np.flatnonzero(leaving > np.repeat(limits, np.diff(weights.indptr)))
+    return np.column_stack([rows[likely], weights.indices[likely]]).astype(np.int32)

@@ -5,13 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from sclayout.core import options
+from sclayout.core.graph.build import row_normalised
 from sclayout.core.graph.source import Source
 from sclayout.core.neighbors.frame import metric_name
 from sclayout.core.neighbors.kmeans import group_means
 from sclayout.core.phate.kernel import first_search_size
 from sclayout.core.phate.landmarks import diffused
 from sclayout.core.phate.operator import cell_kernel
-from sclayout.core.runtime.lanes import LANES
+from sclayout.core.products import PANEL
 from sclayout.core.runtime.memory import require_memory
 from sclayout.core.runtime.workers import Workers, progress, slices
 
@@ -25,18 +26,16 @@ def smoother(
         40 * source.edge_count(first_search_size(knn)), f"Diffusing among {source.count:,} cells", "Lower knn."
     )
     cells = source.cells(metric_name(metric), max(15, knn), seed, workers)
-    kernel = cell_kernel(source, cells, knn, decay, workers) if len(cells.rows) > 1 else None
+    walk = row_normalised(cell_kernel(source, cells, knn, decay, workers)) if len(cells.rows) > 1 else None
 
     def smooth(values: np.ndarray) -> np.ndarray:
         result = values.copy()
         if t == 0 or not len(values):
             return result
-        parts = slices(values.shape[1], LANES)
+        parts = slices(values.shape[1], PANEL)
         for columns in progress(parts, len(parts), "Diffusing"):
             means = group_means(values[:, columns], cells.stand_ins, len(cells.rows))  # copies are one cell
-            padded = np.pad(means, [(0, 0), (0, LANES - means.shape[1])])
-            walked = padded if kernel is None else diffused(kernel, padded, t, workers)
-            result[:, columns] = walked[cells.stand_ins, : means.shape[1]]
+            result[:, columns] = (means if walk is None else diffused(walk, means, t, workers))[cells.stand_ins]
         return result
 
     return smooth
