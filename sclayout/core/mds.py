@@ -106,7 +106,7 @@ def _guttman_transform(
         total, error = zeros(axes), zeros((0,))
         for other in range(count):
             gap = own - broadcast(positions, other * width, axes)
-            distance = sqrt(sum_rows(gap * gap) + 1e-30)
+            distance = sqrt(sum_rows(gap * gap, 1e-30))
             target = load(targets, (at * count + other) * LANES)
             total = total + gap * (target / distance)
             error = error + (distance - target) * (distance - target)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from sclayout.core.products import times
 from sclayout.core.runtime.jit import kernel
 
 USUAL_TARGET, USUAL_CLIP = 1e4, 10.0
@@ -103,7 +104,7 @@ class LinearMap:
     def embed(self, cells: Normalised, weights: np.ndarray | None = None) -> np.ndarray:
         """Apply the map, perhaps with other `weights` in place of its own."""
         weights = self.weights if weights is None else weights
-        return (self.features.of(cells) @ weights + (self.origin - self.centre @ weights)).astype(np.float32)
+        return (times(self.features.of(cells), weights) + (self.origin - self.centre @ weights)).astype(np.float32)
 
 
 @kernel
@@ -118,12 +119,12 @@ def _select(
     new_values: np.ndarray,
 ) -> None:
     """Every entry is written and only wanted ones are kept, as a branch here would be mispredicted half the time."""
-    kept = 0
+    kept = np.uintp(0)
     for row in range(len(factors)):
-        for entry in range(starts[row], starts[row + 1]):
-            place = places[columns[entry]]
+        for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            place = places[np.uintp(columns[entry])]
             new_columns[kept], new_values[kept] = place, values[entry] * factors[row]
-            kept += place >= 0
+            kept += np.uintp(place >= 0)
         new_starts[row + 1] = kept
 
 
@@ -132,5 +133,5 @@ def _standardise(
     columns: np.ndarray, values: np.ndarray, floor: np.ndarray, ceiling: np.ndarray, scale: np.ndarray
 ) -> None:
     for entry in range(len(values)):
-        column = columns[entry]
+        column = np.uintp(columns[entry])
         values[entry] = max(min(values[entry], ceiling[column]) - floor[column], np.float32(0)) * scale[column]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from sclayout.core.graph.build import Graph, csr
+from sclayout.core.neighbors.scan import squared_distance
 from sclayout.core.pca import principal_scores
 from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.workers import Workers
@@ -35,7 +36,4 @@ def _measure_edges(
 ) -> None:
     for row in range(first, last):
         for edge in range(starts[row], starts[row + 1]):
-            squared = 0.0
-            for axis in range(points.shape[1]):
-                squared += np.float64(points[row, axis] - points[columns[edge], axis]) ** 2
-            lengths[edge] = np.sqrt(squared)
+            lengths[edge] = np.sqrt(squared_distance(points, row, points, columns[edge]))

@@ -23,7 +23,6 @@ _GRID_COLUMNS, _GRID_POINTS = 6, 100
 EXACT, APPROXIMATE = 5e-5, 5e-3
 # Below this score, about 30 steps, the grid is too coarse even for clustering.
 _ROUGH_SCORE = 500
-_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 _TILING = threading.Lock()
 
 
@@ -161,7 +160,11 @@ class Matches:
     """The best `kept` matches so far for a block of queries, scored on the `grid` if there is one."""
 
     def __init__(self, clusters: TiledClusters, queries: np.ndarray, kept: int, grid: Grid | None) -> None:
-        self.queries, self.grid, self._clusters = queries if grid is None else grid.encoded(queries), grid, clusters
+        self.queries, self.grid, self._clusters = (
+            np.ascontiguousarray(queries) if grid is None else grid.encoded(queries),
+            grid,
+            clusters,
+        )
         self._kept, shape = kept, (len(queries), LANES * tile_count(kept))
         self._best, self._found = aligned_zeros(*shape), aligned_zeros(*shape).view(np.int32)
         self._best[:], self._found[:] = np.inf if grid is None else BEYOND, -1
@@ -197,7 +200,7 @@ def matched(
     if grid is None:
         return Neighbors(found, best)
     passed_over = np.maximum(np.sqrt(2 * best[:, -1]) - ROUNDING, 0) * np.float32(grid.step)
-    remeasure(clusters.points, queries, best, found, _LANE_NUMBERS)
+    remeasure(clusters.points, np.ascontiguousarray(queries), best, found)
     found, best = found[:, :k], best[:, :k]
     if len(rows := np.flatnonzero(np.sqrt(best[:, -1]) > (1 + tolerance) * passed_over)):
         visit(matches := Matches(clusters, queries[rows], k, None), rows)

@@ -170,6 +170,7 @@ def fit_index(
 def wanted_recall(count: int, for_layout: bool) -> float:
     """0.95 up to 200,000 points and 0.90 from a million, each plus three standard errors of the sample.
 
-    Among a million cells a near miss is as good as a true neighbour to a layout, which settles for 0.80.
+    The more cells there are, the more a near miss is as good as a true neighbour to a layout, which settles for less.
     """
-    return float(np.interp(np.log(max(count, 1)), np.log([200_000, 1_000_000]), [0.965, 0.80 if for_layout else 0.918]))
+    counts, recalls = ((10_000, 1_000_000), (0.94, 0.80)) if for_layout else ((200_000, 1_000_000), (0.965, 0.918))
+    return float(np.interp(np.log(max(count, 1)), np.log(counts), recalls))

@@ -35,6 +35,7 @@ from sclayout.core.runtime.lanes import (
 # As many rows of sums as the registers hold, with what the loop needs beside them.
 GROUP = 10 if "+avx512f" in (numba.config.CPU_FEATURES or get_host_cpu_features().flatten()) else 5
 _MEMBERS = tuple(range(GROUP))
+_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 
 @inlined
@@ -108,30 +109,33 @@ def scan(
                     )
 
 
-@kernel
-def remeasure(points: np.ndarray, queries: np.ndarray, best: np.ndarray, found: np.ndarray, lanes: np.ndarray) -> None:
-    """Replace the scores by squared distances, summed from differences, and sort each row by them.
-
-    `lanes` is 0, 1, ... 15.
-    """
-    columns = queries.shape[1]
+@inlined
+def squared_distance(first: np.ndarray, row: int, second: np.ndarray, other: int) -> float:
+    """Between a row of each array, summed from differences."""
+    columns, sums = first.shape[1], zeros((0,))
     whole = columns - columns % LANES
+    for column in range(0, whole, LANES):
+        difference = load(first, row * columns + column) - load(second, other * columns + column)
+        sums = sums + difference * difference
+    if 0 < whole < columns:  # the last 16 columns, less those that are already counted
+        difference = load(first, (row + 1) * columns - LANES) - load(second, (other + 1) * columns - LANES)
+        sums = sums + if_below(load(_LANE_NUMBERS, 0), whole + LANES - columns, 0.0, difference * difference)
+    squared = sum_lanes(sums)
+    for column in range(0 if whole else columns):
+        squared += (first[row, column] - second[other, column]) ** 2
+    return squared
+
+
+@kernel
+def remeasure(points: np.ndarray, queries: np.ndarray, best: np.ndarray, found: np.ndarray) -> None:
+    """Replace the scores by squared distances, and sort each row by them."""
     for row in range(len(queries)):
         for place in range(best.shape[1]):
             point = np.intp(found[row, place])
             if point < 0:
                 best[row, place] = np.inf
                 continue
-            sums = zeros((0,))
-            for column in range(0, whole, LANES):
-                difference = load(points, point * columns + column) - load(queries, row * columns + column)
-                sums = sums + difference * difference
-            if 0 < whole < columns:  # the last 16 columns, less those that are already counted
-                difference = load(points, (point + 1) * columns - LANES) - load(queries, (row + 1) * columns - LANES)
-                sums = sums + if_below(load(lanes, 0), whole + LANES - columns, 0.0, difference * difference)
-            squared = sum_lanes(sums)
-            for column in range(0 if whole else columns):
-                squared += (points[point, column] - queries[row, column]) ** 2
+            squared = squared_distance(points, point, queries, row)
             at = place
             while at and best[row, at - 1] > squared:
                 best[row, at], found[row, at] = best[row, at - 1], found[row, at - 1]

@@ -7,9 +7,9 @@ from sclayout.core.graph.coarsen import coarsened, pooled
 from sclayout.core.matrices import spaced_rows
 from sclayout.core.neighbors.clusters import nearest_centres
 from sclayout.core.neighbors.kmeans import group_means, spread_seeds
+from sclayout.core.neighbors.scan import squared_distance
 from sclayout.core.products import PANEL, times_into
 from sclayout.core.runtime.jit import kernel as compiled
-from sclayout.core.runtime.lanes import LANES, load, sum_lanes, zeros
 from sclayout.core.runtime.tiles import aligned_zeros
 from sclayout.core.runtime.workers import Workers, progress, slices
 
@@ -96,7 +96,6 @@ def _nearest_around(
     candidates: np.ndarray,
 ) -> None:
     """The clusters along a row's edges are listed once each, by marking them as `seen`; -1 is no cluster."""
-    width = features.shape[1]
     for at in range(len(nearest)):
         row, listed = first_row + at, 0
         seen[0] = at + 1
@@ -106,11 +105,7 @@ def _nearest_around(
             seen[np.uintp(other + 1)] = at + 1
         best, least = -1, np.float32(np.inf)
         for place in range(listed):
-            sums = zeros((0,))
-            for column in range(0, width, LANES):
-                gap = load(features, row * width + column) - load(centres, candidates[place] * width + column)
-                sums = sums + gap * gap
-            squared = sum_lanes(sums)
+            squared = squared_distance(features, row, centres, candidates[place])
             if squared < least:
                 best, least = candidates[place], squared
         nearest[at] = best

@@ -8,6 +8,7 @@ from sclayout.core import options
 from sclayout.core.alpha_decay import alpha_decay
 from sclayout.core.neighbors.clusters import Neighbors
 from sclayout.core.neighbors.frame import ANGULAR_METRICS, FAST_METRICS
+from sclayout.core.neighbors.scan import squared_distance
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.jit import inlined, kernel
 from sclayout.core.runtime.workers import SERIAL, Workers, slices
@@ -135,7 +136,7 @@ def _mode_weights(
     nearest_few = distances[:, : placement.knn]
     squared = 2 * nearest_few if metric in ANGULAR_METRICS else nearest_few**2
     if search is not None and metric in FAST_METRICS:
-        off_centre, middle = np.zeros_like(squared), np.empty(search.points.shape[1], np.float32)
+        off_centre, middle = np.zeros_like(squared), np.empty((1, search.points.shape[1]), np.float32)
         _squares_from_middle(search.points, np.ascontiguousarray(neighbors.indices), off_centre, middle)
         squared -= np.float32(_HUB_DISCOUNT) * off_centre
     weights = np.zeros(distances.shape)
@@ -157,17 +158,16 @@ def _weighted_mean(fixed: FixedMap, neighbors: Neighbors, weights: np.ndarray) -
 @kernel
 def _squares_from_middle(points: np.ndarray, indices: np.ndarray, squares: np.ndarray, middle: np.ndarray) -> None:
     """For each row, its first neighbours' squared distances from the mean of all its neighbours."""
-    share = np.float32(1 / indices.shape[1])
+    share, centre = np.float32(1 / indices.shape[1]), middle[0]
     for row in range(len(indices)):
-        for axis in range(len(middle)):
-            middle[axis] = 0
+        for axis in range(len(centre)):
+            centre[axis] = 0
         for column in range(indices.shape[1]):
-            for axis in range(len(middle)):
-                middle[axis] += share * points[indices[row, column], axis]
-        for axis in range(len(middle)):
-            for column in range(squares.shape[1]):
-                gap = points[indices[row, column], axis] - middle[axis]
-                squares[row, column] += gap * gap
+            neighbor = points[indices[row, column]]
+            for axis in range(len(centre)):
+                centre[axis] += share * neighbor[axis]
+        for column in range(squares.shape[1]):
+            squares[row, column] = squared_distance(points, max(indices[row, column], 0), middle, 0)
 
 
 @kernel

@@ -98,4 +98,4 @@ def mapped_rows(positions: np.ndarray, name: str) -> np.ndarray | slice:
 
 def block_rows(shape: tuple[int, ...]) -> int:
     """Rows in one block of a query: enough blocks for the threads, each large enough to search efficiently."""
-    return int(np.clip(min(shape[0] // 16, 800_000 // max(shape[1], 1)), 256, 8192))
+    return int(min(np.clip(shape[0] // 16, 768, 8192), max(800_000 // max(shape[1], 1), 256)))

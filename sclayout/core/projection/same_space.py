@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sclayout.core.neighbors.clusters import nearest
+from sclayout.core.neighbors.clusters import APPROXIMATE, Neighbors, TiledClusters, grid_for
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.workers import SERIAL, Workers
 
 QUERY_SAMPLE = 750
-_REFERENCE_SAMPLE = 3000
+_REFERENCE_SAMPLE, _SHIFT_SAMPLE = 3000, 200
 _LEAST_CELLS, _LEAST_AXES, _K = 50, 4, 5
 # The correlation with which cells must predict their own axes, for there to be anything to compare.
 _LEAST_STRUCTURE = 0.15
@@ -70,18 +70,17 @@ def compare_spaces(
     query, reference = search.frame.coordinates(sample[:500]), search.points[rows]
 
     centred = bool((np.abs(query.mean(axis=0)) < 5 * query.std(axis=0) / np.sqrt(len(query))).all())
-    unmoved_remoteness = _remoteness(reference, query, rng)[0]
     # A PCA of the query alone is suspect, unless the reference lies within it, as a sample or centroids of it do.
     suspect = (
         fresh_query
         and len(reference) >= 300
-        and _remoteness(query, reference[:: 1 + len(reference) // 500], rng)[0] > _APART
+        and _remoteness(_tiled(query), reference[:: 1 + len(reference) // 500], rng) > _APART
     )
+    tiled, unmoved = _tiled(reference), query
     for _ in range(4):  # undo a batch shift
-        query = query + np.median(
-            reference[nearest(reference, query, _K, workers).indices].mean(axis=1) - query, axis=0
-        )
-    remoteness, twins = _remoteness(reference, query, rng)
+        few = query[:_SHIFT_SAMPLE]
+        query = query + np.median(reference[_near(tiled, few, _K).indices].mean(axis=1) - few, axis=0)
+    twins = _twins(tiled, _near(tiled, query, _K, workers), rng)
 
     found, own, usual = workers.map(
         lambda pair: _cross_prediction(*pair), [(reference, query, 0), (query, query, 1), (reference, twins, 1)]
@@ -92,7 +91,7 @@ def compare_spaces(
     if structured and agreement < (_SURE_AGREEMENT if suspect else _LEAST_AGREEMENT):
         return Verdict(f"the reference explains only {max(agreement, 0):.0%} of the structure among the query's cells")
     shapeless = np.sqrt(np.mean(own.clip(min=0) ** 2)) < 2 / np.sqrt(len(query))
-    if shapeless and centred and max(remoteness, unmoved_remoteness) > _REMOTE:
+    if shapeless and centred and max(_remoteness(tiled, each, rng) for each in (query, unmoved)) > _REMOTE:
         return Verdict("the query is a shapeless cloud around the origin, unlike any part of the reference")
     if not structured:
         return Verdict(doubt="the query's cells have too little structure for the reference to explain")
@@ -101,12 +100,24 @@ def compare_spaces(
     return Verdict()
 
 
-def _remoteness(reference: np.ndarray, query: np.ndarray, rng: np.random.Generator) -> tuple[float, np.ndarray]:
-    """The query's distance to the reference over that of its twins, one near reference cell for each."""
-    found = nearest(reference, query, _K, SERIAL)
-    twins = reference[found.indices[np.arange(len(query)), rng.integers(_K, size=len(query))]]
-    usual = np.median(nearest(reference, twins, _K + 1, SERIAL).distances[:, -1])
-    return float(np.sqrt(float(np.median(found.distances[:, -1])) / max(float(usual), 1e-30))), twins
+def _tiled(points: np.ndarray) -> TiledClusters:
+    return TiledClusters.whole(points, grid_for(points), SERIAL)
+
+
+def _near(points: TiledClusters, queries: np.ndarray, k: int, workers: Workers = SERIAL) -> Neighbors:
+    return points.nearest(queries, k, workers, None, APPROXIMATE)
+
+
+def _twins(reference: TiledClusters, found: Neighbors, rng: np.random.Generator) -> np.ndarray:
+    """One near reference cell for each query cell."""
+    return reference.points[found.indices[np.arange(len(found.indices)), rng.integers(_K, size=len(found.indices))]]
+
+
+def _remoteness(reference: TiledClusters, query: np.ndarray, rng: np.random.Generator) -> float:
+    """The query's distance to the reference over that of its twins."""
+    found = _near(reference, query, _K)
+    usual = np.median(_near(reference, _twins(reference, found, rng), _K + 1).distances[:, -1])
+    return float(np.sqrt(float(np.median(found.distances[:, -1])) / max(float(usual), 1e-30)))
 
 
 def _cross_prediction(known: np.ndarray, cells: np.ndarray, skip: int) -> np.ndarray:
@@ -114,7 +125,7 @@ def _cross_prediction(known: np.ndarray, cells: np.ndarray, skip: int) -> np.nda
     correlations = np.zeros(known.shape[1])
     for half in (0, 1):
         among, asking = (np.ascontiguousarray(points[:, half::2]) for points in (known, cells))
-        found = nearest(among, asking, _K + skip, SERIAL).indices[:, skip:]
+        found = _near(_tiled(among), asking, _K + skip).indices[:, skip:]
         predicted, actual = known[:, 1 - half :: 2][found].mean(axis=1, dtype=np.float64), cells[:, 1 - half :: 2]
         predicted, actual = predicted - predicted.mean(axis=0), actual - actual.mean(axis=0, dtype=np.float64)
         norms = np.linalg.norm(predicted, axis=0) * np.linalg.norm(actual, axis=0)

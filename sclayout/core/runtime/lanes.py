@@ -65,6 +65,16 @@ class _Emitter:
     def shuffle(self, first: Any, second: Any, picks: list[int]) -> Any:
         return self.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(picks)), picks))
 
+    def joined(self, pieces: list[Any]) -> Any:
+        """Vectors of one length end to end, perhaps with padding after them."""
+        while len(pieces) > 1:
+            both, pairs = (
+                list(range(2 * pieces[0].type.count)),
+                zip(pieces[::2], [*pieces, pieces[0]][1::2], strict=False),
+            )
+            pieces = [self.shuffle(*pair, both) for pair in pairs]
+        return pieces[0]
+
     def repeat(self, scalar: Any) -> Any:
         row = self.builder.insert_element(ir.Constant(_ROW, ir.Undefined), scalar, _INT(0))
         return self.shuffle(row, row, [0] * LANES)
@@ -197,23 +207,34 @@ def gather(_typing: Any, points: Any, indices: Any, start: Any, axes: Any) -> An
             point = builder.sext(emit.read(1, builder.add(first, first.type(lane)), _INT), first.type)
             position = builder.mul(point, first.type(width))
             pieces.append(emit.read(0, position, ir.VectorType(ir.FloatType(), width), width))
-        while len(pieces) > 1:
-            joined = list(range(2 * pieces[0].type.count))
-            pieces = [emit.shuffle(*pair, joined) for pair in zip(pieces[::2], pieces[1::2], strict=True)]
+        joined = emit.joined(pieces)
         picks = [list(range(axis, LANES * width, width)) for axis in range(width)]
-        return emit.pack([emit.shuffle(pieces[0], pieces[0], pick) for pick in picks])
+        return emit.pack([emit.shuffle(joined, joined, pick) for pick in picks])
 
     return Lanes(width)(points, indices, start, axes), _emitting(emit_gather)
 
 
 @intrinsic
-def sum_rows(_typing: Any, value: Any) -> Any:
-    """Add the rows up, lane by lane."""
+def interleaved(_typing: Any, value: Any) -> Any:
+    """The numbers of lane 0, then those of lane 1, and so on, cut into rows again."""
+
+    def emit_rows(emit: _Emitter) -> Any:
+        joined = emit.joined(emit.rows(0, value.rows))
+        picks = [row * LANES + lane for lane in range(LANES) for row in range(value.rows)]
+        return emit.pack([emit.shuffle(joined, joined, picks[at : at + LANES]) for at in range(0, len(picks), LANES)])
+
+    return value(value), _emitting(emit_rows)
+
+
+@intrinsic
+def sum_rows(_typing: Any, value: Any, start: Any) -> Any:
+    """Add the rows to `start`, lane by lane."""
 
     def emit_sum(emit: _Emitter) -> Any:
-        return emit.pack([reduce(lambda a, b: emit.builder.fadd(a, b, flags=("contract",)), emit.rows(0, value.rows))])
+        rows = emit.rows(1, 1) + emit.rows(0, value.rows)
+        return emit.pack([reduce(lambda a, b: emit.builder.fadd(a, b, flags=("contract",)), rows)])
 
-    return Lanes(1)(value), _emitting(emit_sum)
+    return Lanes(1)(value, start), _emitting(emit_sum)
 
 
 @intrinsic

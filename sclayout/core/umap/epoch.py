@@ -11,6 +11,7 @@ from sclayout.core.runtime.lanes import (
     bits_as_number,
     broadcast,
     gather,
+    interleaved,
     load,
     number_as_bits,
     sqrt,
@@ -133,39 +134,38 @@ def _move_tiles(
     """Take one Adam step for the tiles from `first` up to `last`."""
     log2_a, b, width = math.log2(forces.a), forces.b, len(axes)
     anchor_scale, rate, salt = course.scales[epoch], course.rates[epoch], course.salts[epoch]
+    runs = len(nodes.draws) // forces.negatives
     for tile in range(first, last):
         at = tile * width * LANES
         own = load(nodes.positions, at, axes)
 
         pull = zeros(axes)  # 2ab q^(b-1) / (1 + a q^b) along each edge
-        for row in range(edges.starts[tile], edges.starts[tile + 1]):
-            if (row - edges.starts[tile]) % RUN == 0:
-                # A loop of nothing but loads keeps many cache misses in flight at once.
-                for ahead in range(min(RUN, edges.starts[tile + 1] - row)):
-                    store(scratch, ahead * width * LANES, gather(frozen, edges.targets, (row + ahead) * LANES, axes))
-            gap = load(scratch, (row - edges.starts[tile]) % RUN * width * LANES, axes) - own
-            squared = sum_rows(gap * gap) + 1e-8
-            curve = scaled_power(squared, b, log2_a)
-            stiffness = curve / (squared * curve + squared) + forces.spring
-            pull = pull + gap * (load(edges.weights, row * LANES) * stiffness)
+        for run in range(edges.starts[tile], edges.starts[tile + 1], RUN):
+            length = min(RUN, edges.starts[tile + 1] - run)
+            for row in range(length):  # a loop of nothing but loads keeps many cache misses in flight at once
+                store(scratch, row * width * LANES, gather(frozen, edges.targets, (run + row) * LANES, axes) - own)
+            for row in range(length):
+                gap = load(scratch, row * width * LANES, axes)
+                squared = sum_rows(gap * gap, 1e-8)
+                curve = scaled_power(squared, b, log2_a)
+                stiffness = curve / (squared * curve + squared) + forces.spring
+                pull = pull + gap * (load(edges.weights, (run + row) * LANES) * stiffness)
 
         push = zeros(axes)  # 2b / (q (1 + a q^b)) from each negative
-        run = (((tile * 0x9E3779B1 + salt) & 0x7FFFFFFF) * (len(nodes.draws) // forces.negatives)) >> 31
+        run = (((tile * 0x9E3779B1 + salt) & 0x7FFFFFFF) * runs) >> 31
         for draw in range(run * forces.negatives, (run + 1) * forces.negatives):
             gap = own - broadcast(frozen, nodes.draws[np.uintp(draw)] * width, axes)
-            squared = sum_rows(gap * gap) + SOFTENING
+            squared = sum_rows(gap * gap, SOFTENING)
             push = push + gap * (1.0 / (squared * scaled_power(squared, b, log2_a) + squared))
 
         to_anchor = load(nodes.anchors, at, axes) * anchor_scale - own
         force = pull + push * (forces.repulsion / forces.negatives) + to_anchor * forces.anchoring
         velocity = load(nodes.velocity, at, axes) * _MOMENTUM + force * (1 - _MOMENTUM)
-        size = sum_rows(force * force) + 1e-20
+        size = sum_rows(force * force, 1e-20)
         variance = load(nodes.variance, tile * LANES) * _VARIANCE_MEMORY + size * (1 - _VARIANCE_MEMORY)
         store(nodes.velocity, at, velocity)
         store(nodes.variance, tile * LANES, variance)
         store(nodes.positions, at, own + velocity * (rate / sqrt(variance)))
         last_axis = at + (width - 1) * LANES
         store(nodes.positions, last_axis, load(nodes.positions, last_axis) * course.flattening[epoch])
-        for lane in range(LANES):
-            for axis in range(width):
-                moved[tile * LANES + lane, axis] = nodes.positions[tile, axis, lane]
+        store(moved, at, interleaved(load(nodes.positions, at, axes)))

@@ -12,7 +12,7 @@ from sclayout.core.runtime.workers import Workers
 
 _TOP_NODES = 250
 # In many dimensions, coarsening removes nodes but hardly any edges.
-_COARSE_EDGES = 48
+_COARSE_EDGES = 28
 
 
 @dataclass(frozen=True)

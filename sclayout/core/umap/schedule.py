@@ -13,9 +13,9 @@ _SMALL_LEVEL = 1000
 _TOP_EPOCHS = 250
 # Each force is weighed against an attraction of 1. Tables go from a level's number of nodes to a value.
 _TOP_REPULSION, _TOP_ANCHORING, _TOP_SPRING = 4.0, 4e-4, 0.02
-_MIDDLE_REPULSION, _MIDDLE_ANCHORING, _MIDDLE_SPRING = {1000: 4.5, 15_000: 10.0, 150_000: 20.0}, 1.5e-4, 0.003
-_CELL_REPULSION, _CELL_ANCHORING, _CELL_SPRING = {500: 4.5, 2000: 8.0, 100_000: 8.0, 1_000_000: 6.0}, 1.3e-3, 0.008
-_CELL_EPOCHS = {1000: 400.0, 3000: 180.0, 10_000: 100.0, 200_000: 100.0, 1_000_000: 60.0}
+_MIDDLE_REPULSION, _MIDDLE_ANCHORING, _MIDDLE_SPRING = {1000: 4.5, 15_000: 10.0, 150_000: 20.0}, 5e-4, 0.003
+_CELL_REPULSION, _CELL_ANCHORING, _CELL_SPRING = {500: 4.5, 2000: 9.2, 100_000: 9.2, 1_000_000: 7.0}, 1.5e-3, 0.0095
+_CELL_EPOCHS = {1000: 300.0, 3000: 110.0, 10_000: 65.0, 200_000: 70.0, 1_000_000: 50.0}
 
 
 class Stage(NamedTuple):
@@ -56,15 +56,15 @@ class Schedule(NamedTuple):
         """
         smallness = min(1.0, _SMALL_LEVEL / count)
         repulsion = _by_size(count, _MIDDLE_REPULSION) * _repulsion_share(self.min_dist) * self.repulsion
-        forces = Forces(*fit_curve(_COARSE_MIN_DIST, 1.0), repulsion, 96, _MIDDLE_ANCHORING * smallness, _MIDDLE_SPRING)
-        return Stage(forces, _rates(int(np.clip(600 * np.sqrt(smallness), 60, 300)), 1.0 if count < 30_000 else 0.8))
+        forces = Forces(*fit_curve(_COARSE_MIN_DIST, 1.0), repulsion, 48, _MIDDLE_ANCHORING * smallness, _MIDDLE_SPRING)
+        return Stage(forces, _rates(int(np.clip(360 * np.sqrt(smallness), 50, 200)), 1.2 if count < 30_000 else 0.9))
 
     def cells(self, count: int) -> Stage:
         """The cells keep only enough anchoring to stop islands from drifting off."""
-        share, negatives = _repulsion_share(self.min_dist), 96 if count < 2000 else 56
+        share, negatives = _repulsion_share(self.min_dist), 96 if count < 2000 else 64
         repulsion = _by_size(count, _CELL_REPULSION) * share * self.repulsion
         forces = Forces(*fit_curve(self.min_dist, 1.0), repulsion, negatives, _CELL_ANCHORING, _CELL_SPRING / share**2)
-        return Stage(forces, _rates(self.epochs, 0.4))
+        return Stage(forces, _rates(self.epochs, 0.6, 1.5))
 
 
 def _repulsion_share(min_dist: float) -> float:
@@ -76,6 +76,6 @@ def _by_size(count: int, table: dict[int, float]) -> float:
     return float(np.interp(np.log(max(count, 1)), np.log(list(table)), list(table.values())))
 
 
-def _rates(epochs: int, peak: float) -> np.ndarray:
-    """Five epochs of warm-up while Adam's averages fill, then a straight fall to zero."""
-    return peak * np.linspace(1, 0, epochs, endpoint=False) * np.minimum(1, np.arange(1, epochs + 1) / 5)
+def _rates(epochs: int, peak: float, power: float = 1.0) -> np.ndarray:
+    """Three epochs of warm-up, then a fall to zero. A higher `power` leaves more of them to settle."""
+    return peak * np.linspace(1, 0, epochs, endpoint=False) ** power * np.minimum(1, np.arange(1, epochs + 1) / 3)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sclayout.core.matrices import spaced_rows
-from sclayout.core.neighbors.clusters import Neighbors, nearest
+from sclayout.core.neighbors.clusters import Neighbors, nearest_centres
 from sclayout.core.neighbors.kmeans import cluster_labels, group_means
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.workers import SERIAL, Workers
@@ -65,7 +65,7 @@ class Spacing:
 
     def region_of(self, search: Search, points: np.ndarray) -> np.ndarray:
         """Each point's nearest region."""
-        return nearest(self.centres, search.frame.coordinates(points), 1, SERIAL).indices[:, 0]
+        return nearest_centres(self.centres, search.frame.coordinates(points), SERIAL).home
 
     def log_odds(self, search: Search, points: np.ndarray, neighbors: Neighbors) -> np.ndarray:
         """For points and their neighbours in the reference."""
