@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 import numpy as np
+from scipy import sparse
 
 from sclayout.core.graph.build import Graph, by_rows, csr, row_block
 from sclayout.core.runtime.jit import kernel
@@ -15,8 +16,8 @@ class Join(IntEnum):
     UNION, MEAN, LARGER = range(3)
 
 
-def symmetrise(directed: Graph, join: Join, workers: Workers) -> Graph:
-    """The joined graph, with sorted rows and no stored zeros."""
+def symmetrise(directed: Graph, join: Join, workers: Workers, *, loops: bool = False) -> Graph:
+    """The joined graph, with sorted rows and no stored zeros. With `loops`, 1 is added along the diagonal."""
     transposed = directed.T.tocsr()
 
     def join_rows(rows: slice) -> Graph:
@@ -29,7 +30,10 @@ def symmetrise(directed: Graph, join: Join, workers: Workers) -> Graph:
         columns, weights = np.empty(most, np.int32), np.empty(most, np.float32)
         sides = ((each.indptr, each.indices, each.data) for each in (forward, backward))
         _merge_rows(*sides, int(join), starts, columns, weights)
-        return csr(weights[: starts[-1]], columns[: starts[-1]], starts, directed.shape[1])
+        joined = csr(weights[: starts[-1]], columns[: starts[-1]], starts, directed.shape[1])
+        return (
+            joined + sparse.eye_array(*joined.shape, k=rows.start, dtype=np.float32, format="csr") if loops else joined
+        )
 
     return by_rows(join_rows, directed.shape[0], workers)
 

@@ -172,5 +172,7 @@ def wanted_recall(count: int, for_layout: bool) -> float:
 
     The more cells there are, the more a near miss is as good as a true neighbour to a layout, which settles for less.
     """
-    counts, recalls = ((10_000, 1_000_000), (0.94, 0.80)) if for_layout else ((200_000, 1_000_000), (0.965, 0.918))
+    counts, recalls = (
+        ((10_000, 200_000, 1_000_000), (0.94, 0.85, 0.65)) if for_layout else ((200_000, 1_000_000), (0.965, 0.918))
+    )
     return float(np.interp(np.log(max(count, 1)), np.log(counts), recalls))

@@ -158,7 +158,8 @@ def _slow_modes(kernel: Graph, rng: np.random.Generator, workers: Workers) -> np
     panels = [diffused(walk, noise[:, part], steps, workers) for part in slices(count * PANEL, PANEL)]
     if coarse is not kernel:
         walk = row_normalised(kernel)
-        panels = [diffused(walk, panel.take(parent, axis=0), _FINE_STEPS, workers) for panel in panels]
+        panels = [diffused(walk, panel, _FINE_STEPS, workers, parent) for panel in panels]
+    del walk
     features = np.hstack(panels) if len(panels) > 1 else panels[0]
     del panels
     sample = features[spaced_rows(len(features), _COARSE_NODES)]
@@ -169,10 +170,16 @@ def _slow_modes(kernel: Graph, rng: np.random.Generator, workers: Workers) -> np
     return features
 
 
-def diffused(walk: Graph, start: np.ndarray, steps: int, workers: Workers) -> np.ndarray:
-    """`walk` to the power `steps`, times up to `PANEL` columns."""
-    values, spare = aligned_zeros(len(start), PANEL), aligned_zeros(len(start), PANEL)
-    values[:, : start.shape[1]] = start
+def diffused(
+    walk: Graph, start: np.ndarray, steps: int, workers: Workers, rows: np.ndarray | None = None
+) -> np.ndarray:
+    """`walk` to the power `steps`, times `start` or `start[rows]`, which has up to `PANEL` columns."""
+    values, spare = aligned_zeros(walk.shape[0], PANEL), aligned_zeros(walk.shape[0], PANEL)
+
+    def fill(part: slice) -> None:
+        values[part, : start.shape[1]] = start[part if rows is None else rows[part]]
+
+    workers.over(fill, len(values), 1 << 14)
     for _ in range(steps):
         times_into(spare, walk, values, workers)
         values, spare = spare, values
