@@ -6,67 +6,70 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from anndata import AnnData
 
 from benchmarks.data import as_anndata, load, noisy_tree
 from benchmarks.harness import Lane, peer, print_table, timed
 from benchmarks.scores import map_scores, search_recall
 
 
-def _umap_lite(points: np.ndarray, seed: int) -> np.ndarray:
+def _umap_lite(adata: AnnData, seed: int) -> np.ndarray:
     import sclayout as scl
 
-    scl.tl.umap_lite(adata := as_anndata(points), random_state=seed)
+    scl.tl.umap_lite(adata, random_state=seed)
     return adata.obsm["X_umap_lite"]
 
 
-def _umap_learn(points: np.ndarray, seed: int) -> np.ndarray:
+def _umap_learn(adata: AnnData, seed: int) -> np.ndarray:
     from umap import UMAP
 
-    return UMAP(min_dist=0.5, compatibility_layout=False, random_state=seed).fit_transform(points)
+    return UMAP(min_dist=0.5, compatibility_layout=False, random_state=seed).fit_transform(adata.obsm["X_pca"])
 
 
-def _scanpy(points: np.ndarray, seed: int) -> np.ndarray:
+def _scanpy(adata: AnnData, seed: int) -> np.ndarray:
     import scanpy as sc
 
-    sc.pp.neighbors(adata := as_anndata(points), use_rep="X_pca", random_state=seed)
+    sc.pp.neighbors(adata, use_rep="X_pca", random_state=seed)
     sc.tl.umap(adata, random_state=seed)
     return adata.obsm["X_umap"]
 
 
-def _manifolds(points: np.ndarray, seed: int) -> np.ndarray:
+def _manifolds(adata: AnnData, seed: int) -> np.ndarray:
     from manifolds_rs import UMAP
 
-    return UMAP(n_epochs=200, ann="kmknn" if len(points) < 200_000 else "nndescent", seed=seed).fit_transform(points)
+    return UMAP(n_epochs=200, ann="kmknn" if len(adata) < 200_000 else "nndescent", seed=seed).fit_transform(
+        adata.obsm["X_pca"]
+    )
 
 
-def _own_phate(points: np.ndarray, seed: int) -> np.ndarray:
+def _own_phate(adata: AnnData, seed: int) -> np.ndarray:
     import sclayout as scl
 
-    scl.tl.phate(adata := as_anndata(points), random_state=seed)
+    scl.tl.phate(adata, random_state=seed)
     return adata.obsm["X_phate"]
 
 
-def _phate(points: np.ndarray, seed: int) -> np.ndarray:
+def _phate(adata: AnnData, seed: int) -> np.ndarray:
     from phate import PHATE
 
-    return PHATE(n_jobs=-1, random_state=seed, verbose=-1).fit_transform(points)
+    return PHATE(n_jobs=-1, random_state=seed, verbose=-1).fit_transform(adata.obsm["X_pca"])
 
 
-def _own_neighbors(points: np.ndarray, seed: int) -> np.ndarray:
+def _own_neighbors(adata: AnnData, seed: int) -> np.ndarray:
     import sclayout as scl
 
-    scl.pp.neighbors(adata := as_anndata(points), random_state=seed)
-    return adata.obsp["distances"].indices.reshape(len(points), -1)
+    scl.pp.neighbors(adata, random_state=seed)
+    return adata.obsp["distances"].indices.reshape(len(adata), -1)
 
 
-def _pynndescent(points: np.ndarray, seed: int) -> np.ndarray:
+def _pynndescent(adata: AnnData, seed: int) -> np.ndarray:
     from pynndescent import NNDescent
 
-    return NNDescent(points, n_neighbors=15, random_state=seed, n_jobs=-1).neighbor_graph[0][:, 1:]
+    return NNDescent(adata.obsm["X_pca"], n_neighbors=15, random_state=seed, n_jobs=-1).neighbor_graph[0][:, 1:]
 
 
 # tool: (function, the most cells that it is given, the most that it is given once for each seed)
-Tools = dict[str, tuple[Callable[[np.ndarray, int], np.ndarray], float, float]]
+Tools = dict[str, tuple[Callable[[AnnData, int], np.ndarray], float, float]]
 RACES: dict[str, Tools] = {
     "umap": {
         "sclayout": (_umap_lite, np.inf, 2e5),
@@ -108,8 +111,8 @@ def race(name: str, options: Namespace) -> None:
     print_table(name, [row for table in rows.values() for row in table])
 
 
-def _run(function: Callable[[np.ndarray, int], np.ndarray], path: Path, seed: int) -> tuple[float, np.ndarray]:
-    return timed(function, np.load(path), seed)
+def _run(function: Callable[[AnnData, int], np.ndarray], path: Path, seed: int) -> tuple[float, np.ndarray]:
+    return timed(function, as_anndata(np.load(path)), seed)
 
 
 def _score(name: str, points: np.ndarray, result: np.ndarray, labels: np.ndarray) -> dict[str, float]:

@@ -13,7 +13,7 @@ import numpy as np
 import sclayout as scl
 from benchmarks.data import as_anndata, load, mapping_task, resampled
 from benchmarks.harness import Lane, peer, print_table, timed
-from sclayout.core.runtime.workers import Workers
+from sclayout.core.runtime.workers import SERIAL, Workers, slices
 
 _MAPPED_CELLS = (10_000, 100_000)
 
@@ -49,25 +49,33 @@ def _scaling(call: Callable[..., Any], counts: list[int]) -> dict[str, float]:
 
 
 def _serial_share(call: Callable[..., Any]) -> float:
-    """On one thread: the share of the time outside `Workers`' maps of several pieces, and their rounds."""
-    shared, depth, plain_map = 0.0, 0, Workers.map
+    """On one thread: the share of the time outside the work that is cut in several pieces for 16 threads."""
+    shared, depth = 0.0, 0
 
-    def counted(task: Callable[..., Any], *arguments: Any) -> Any:
+    def counted(workers: Workers, task: Callable[..., Any], item: Any) -> Any:
         nonlocal shared, depth
+        if workers is SERIAL:
+            return task(item)
         depth, start = depth + 1, time.perf_counter()
-        result = task(*arguments)
+        result = task(item)
         depth -= 1
         shared += (time.perf_counter() - start) * (depth == 0)
         return result
 
     def mapping(workers: Workers, task: Callable[..., Any], items: Iterable[Any]) -> Iterator[Any]:
-        return plain_map(workers, partial(counted, task), items)
+        return map(partial(counted, workers, task), items)
 
-    def many_pieces(_: Workers, count: int, least: int, most: int) -> int:
-        return int(np.clip(count // 46, least, max(most, 1)))
+    def over(workers: Workers, task: Callable[..., Any], count: int, size: int, _label: str | None = None) -> list:
+        return list(mapping(workers if count > size else SERIAL, task, slices(count, size)))
 
-    with patch.multiple(Workers, map=mapping, share=many_pieces, together=lambda _, task, __: counted(task, 0)):
-        seconds = timed(call, n_jobs=1)[0]
+    def as_if_sixteen(workers: Workers, count: int = 1) -> None:
+        workers.count, workers._pool = 16, None
+
+    def together(workers: Workers, task: Callable[..., Any], count: int) -> None:
+        counted(workers if count > 1 else SERIAL, task, 0)
+
+    with patch.multiple(Workers, __init__=as_if_sixteen, map=mapping, over=over, together=together):
+        seconds = timed(call)[0]
     return 1 - shared / seconds
 
 

@@ -67,7 +67,7 @@ def checked_csr(matrix: Any, name: str) -> sparse.csr_array:
             raise ValueError(f"{name} is a damaged sparse matrix: its row pointers are out of order. Compute it again.")
         used = indices[: starts[-1]]
         if starts[-1] > min(len(indices), len(matrix.data)) or (
-            len(used) and not 0 <= used.min() <= used.max() < minor
+            len(used) and used.view(f"u{used.itemsize}").max() >= minor  # so read, a negative one is huge
         ):
             raise ValueError(f"{name} is a damaged sparse matrix: it holds indices out of range. Compute it again.")
     return sparse.csr_array(matrix)

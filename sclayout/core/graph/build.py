@@ -93,6 +93,12 @@ def multiply(graph: Graph, values: np.ndarray, workers: Workers) -> np.ndarray:
     return result
 
 
+def row_sums(graph: Graph, workers: Workers) -> np.ndarray:
+    """Each row's total weight."""
+    ones = np.ones(graph.shape[1], np.float32)
+    return np.concatenate(workers.over(lambda rows: row_block(graph, rows) @ ones, graph.shape[0], _ROWS))
+
+
 def as_graph(values: Any, name: str, count: int | None = None) -> Graph:
     """Check a cells x cells matrix of weights or distances, and return it without its diagonal.
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sclayout.core.graph.build import Graph, by_rows, csr, row_block
+from sclayout.core.graph.build import Graph, by_rows, csr, row_block, row_sums
 from sclayout.core.neighbors.clusters import stable_order, starts_of
 from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.workers import Workers
@@ -40,7 +40,7 @@ def coarsened(graph: Graph, most_nodes: int, most_edges: int, workers: Workers) 
     """Contract until either limit is met or little changes. Returns the graph, and each first node's group in it."""
     parent = np.arange(graph.shape[0])
     while graph.shape[0] > most_nodes and graph.nnz > most_edges:
-        group, count = group_nodes(graph, graph @ np.ones(graph.shape[0], np.float32), largest=3)
+        group, count = group_nodes(graph, row_sums(graph, workers), largest=3)
         if count > 0.9 * len(group):
             break
         graph, parent = contract(graph, group, count, workers), group[parent]

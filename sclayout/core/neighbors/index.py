@@ -93,7 +93,7 @@ class ClusterIndex:
             if len(short := rows[found.indices[:, -1] < 0]):  # their clusters held fewer than k points
                 result.indices[short], result.distances[short] = self.clusters.nearest(queries[short], k, SERIAL)
 
-        block = int(np.clip(min(400_000 // queries.shape[1], len(queries) // (8 * workers.count - 7)), 512, 4096))
+        block = int(np.clip(min(400_000 // queries.shape[1], len(queries) // (8 * workers.count - 7)), 384, 4096))
         workers.over(search_block, len(queries), block, _LABEL)
         return result
 

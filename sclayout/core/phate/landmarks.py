@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sclayout.core.graph.build import Graph, row_block, row_normalised
+from sclayout.core.graph.build import Graph, row_block, row_normalised, row_sums
 from sclayout.core.graph.coarsen import coarsened, pooled
 from sclayout.core.matrices import spaced_rows
 from sclayout.core.neighbors.clusters import nearest_centres
@@ -153,7 +153,7 @@ def _slow_modes(kernel: Graph, rng: np.random.Generator, workers: Workers) -> np
         round(np.interp(kernel.shape[0], _CELLS, pair)) for pair in (_FEATURE_PANELS, _COARSE_EDGES, _COARSE_STEPS)
     )
     coarse, parent = coarsened(kernel, _COARSE_NODES, edges, workers)
-    root_mass, walk = np.sqrt(coarse @ np.ones(coarse.shape[0], np.float32))[:, None], row_normalised(coarse)
+    root_mass, walk = np.sqrt(row_sums(coarse, workers))[:, None], row_normalised(coarse)
     noise = (rng.random((len(root_mass), count * PANEL), np.float32) - np.float32(0.5)) / root_mass
     panels = [diffused(walk, noise[:, part], steps, workers) for part in slices(count * PANEL, PANEL)]
     if coarse is not kernel:
@@ -164,7 +164,12 @@ def _slow_modes(kernel: Graph, rng: np.random.Generator, workers: Workers) -> np
     del panels
     sample = features[spaced_rows(len(features), _COARSE_NODES)]
     middle = sample.mean(axis=0)
-    variances, axes = np.linalg.eigh(np.cov(sample.T))
+
+    def scatter(rows: slice) -> np.ndarray:
+        centred = np.subtract(sample[rows], middle, dtype=np.float64)
+        return centred.T @ centred
+
+    variances, axes = np.linalg.eigh(workers.total(scatter, len(sample), 2048) / len(sample))
     whitening = (axes / np.sqrt(variances.clip(min=1e-6 * variances[-1] + 1e-30))).astype(np.float32)
     workers.over(lambda rows: np.copyto(features[rows], (features[rows] - middle) @ whitening), len(features), 1 << 14)
     return features

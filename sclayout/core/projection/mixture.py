@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sclayout.core.neighbors.kmeans import membership
+from sclayout.core.neighbors.kmeans import group_rows
 
 _ROUNDS = 10
 
@@ -12,9 +12,11 @@ def enrichment(probabilities: np.ndarray, priors: np.ndarray, batch: np.ndarray,
 
     Each batch counts one more cell, which is spread as the `priors` are.
     """
-    members, ratios = membership(batch, batches).T, np.ones((batches, len(priors)), np.float32)
-    for _ in range(_ROUNDS):
-        ratios = (members @ tilted(probabilities, ratios[batch]) / priors + 1).astype(np.float32)
+    ratios = np.ones((batches, len(priors)), np.float32)
+    for own, rows in zip(ratios, group_rows(batch), strict=False):
+        cells = probabilities[rows]
+        for _ in range(_ROUNDS):
+            own[:] = (1 / (cells @ own)) @ cells * own / priors + 1
     return ratios
 
 

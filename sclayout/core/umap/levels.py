@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from sclayout.core.graph.build import Graph, multiply
+from sclayout.core.graph.build import Graph, multiply, row_sums
 from sclayout.core.graph.coarsen import contract, group_nodes, thin
 from sclayout.core.neighbors.kmeans import group_means
 from sclayout.core.runtime.workers import Workers
@@ -26,7 +26,7 @@ class Level:
 
 def build_levels(graph: Graph, workers: Workers) -> list[Level]:
     """Return the cells' level, then levels about seven times smaller each. The top one is its own parent."""
-    mass = np.maximum(graph @ np.ones(graph.shape[0], np.float32), np.float32(1e-6))
+    mass = np.maximum(row_sums(graph, workers), np.float32(1e-6))
     levels, laid_out = [], graph
     while len(mass) > _TOP_NODES:
         coarse, coarse_mass, parent = graph, mass, np.arange(len(mass))
