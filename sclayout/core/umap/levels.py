@@ -13,6 +13,8 @@ from sclayout.core.runtime.workers import Workers
 _TOP_NODES = 250
 # In many dimensions, coarsening removes nodes but hardly any edges.
 _COARSE_EDGES = 28
+# A small level keeps more, since its faint edges are all that ties some clusters together.
+_AFFORDABLE_EDGES = 30_000
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ def build_levels(graph: Graph, workers: Workers) -> list[Level]:
         if len(coarse_mass) > 0.7 * len(mass):  # little but islands and stars is left
             break
         levels.append(Level(laid_out, mass, parent))
-        graph, mass, laid_out = coarse, coarse_mass, thin(coarse, _COARSE_EDGES, workers)
+        edges = max(_COARSE_EDGES, _AFFORDABLE_EDGES // len(coarse_mass))
+        graph, mass, laid_out = coarse, coarse_mass, thin(coarse, edges, workers)
     return [*levels, Level(laid_out, mass, np.arange(len(mass)))]
 
 
