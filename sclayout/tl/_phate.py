@@ -67,7 +67,7 @@ def phate(
     gamma
         The potential: 1 is the logarithm, 0 the square root, -1 the diffused probabilities themselves.
     n_landmarks
-        Above this many cells, diffusion runs between this many clusters. `None` is always exact.
+        Above this many cells, diffusion runs between this many clusters. With `None` it runs between the cells.
     metric
         The distance. By default the stored graph's, else `"euclidean"`.
     n_components

@@ -76,7 +76,7 @@ def umap_lite(
     n_components
         The number of axes, up to 100.
     n_epochs
-        Epochs on the cells themselves. By default, from 400 on small data to 60 on a million cells.
+        Epochs on the cells themselves. By default, from 300 on small data to 50 on a million cells.
     init
         The large-scale arrangement: `"auto"` (MDS of groups of cells, or path lengths where only a
         graph holds the truth), `"pca"`, `"spectral"`, `"random"`, `"paga"`, an `obsm` key or an array. A map

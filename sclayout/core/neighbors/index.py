@@ -1,6 +1,6 @@
 """The Euclidean index: k-means clusters, of which a query visits those that are nearly as close as its own.
 
-With h and g the squared distances to a query's nearest and sixth nearest centres, and s the mean squared
+With h and g the squared distances to a query's nearest and about its sixth nearest centres, and s the mean squared
 radius of the nearest (its home), the query visits every centre up to `g + reach * (h + s)`. `reach` is
 the smallest value that finds the wanted share of a sample's true neighbours. For the same recall, this
 rule meets a fifth fewer points than a fixed number of visits. Where that is too little, as in a minority of
@@ -168,7 +168,7 @@ def fit_index(
 
 
 def wanted_recall(count: int, for_layout: bool) -> float:
-    """0.95 up to 200,000 points and 0.90 from a million, each plus three standard errors of the sample.
+    """0.95 up to 200,000 points and 0.90 from a million, each plus two or three standard errors of the sample.
 
     The more cells there are, the more a near miss is as good as a true neighbour to a layout, which settles for less.
     """

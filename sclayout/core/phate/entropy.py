@@ -12,7 +12,7 @@ from sclayout.core.runtime.workers import Workers
 
 LONGEST_TIME = 100
 _PROBES, _LANCZOS_STEPS = 128, 10
-# Steps under this share of their row's mean are half of all, and hardly change the spectrum.
+# Steps under this share of their row's mean are often half of all, and hardly change the spectrum.
 _FAINT = 0.05
 
 
@@ -31,8 +31,8 @@ class Spectrum(NamedTuple):
     @classmethod
     def estimated(cls, operator: Graph, workers: Workers) -> "Spectrum":
         """Lanczos quadrature: a few steps from a random vector give nodes and weights for sums over the spectrum."""
-        operator = operator.copy()
-        operator.data *= operator.data > _FAINT / np.repeat(degrees := np.diff(operator.indptr), degrees)
+        operator, lengths = operator.copy(), np.diff(operator.indptr)
+        operator.data *= operator.data > _FAINT / np.repeat(lengths, lengths)
         operator.eliminate_zeros()
         size, transposed = operator.shape[0], operator.T.tocsr()
 

@@ -2,25 +2,16 @@
 
 import numpy as np
 
-from sclayout.core.graph.build import Graph, row_block, row_normalised, row_sums
-from sclayout.core.graph.coarsen import coarsened, pooled
+from sclayout.core.graph.build import Graph, row_block, row_normalised
+from sclayout.core.graph.coarsen import pooled
 from sclayout.core.matrices import spaced_rows
 from sclayout.core.neighbors.clusters import nearest_centres
 from sclayout.core.neighbors.kmeans import group_means, spread_seeds
 from sclayout.core.neighbors.scan import squared_distance
-from sclayout.core.products import PANEL, times_into
+from sclayout.core.phate.modes import slow_modes
 from sclayout.core.runtime.jit import kernel as compiled
-from sclayout.core.runtime.tiles import aligned_zeros
-from sclayout.core.runtime.workers import Workers, progress, slices
+from sclayout.core.runtime.workers import Workers, progress
 
-# Each pair holds up to the first of these numbers of cells, and from the second. There a landmark has hundreds of
-# cells, and the finer settings cost time and only trace the doublets between clusters.
-_CELLS = (200_000, 600_000)
-# Features, in panels of 32. Few are used up by the large clusters and the outliers, and leave none for the detail.
-_FEATURE_PANELS = (2, 1)
-# A graph is coarsened only while it has more than both of these, since coarsening blurs the landmarks' borders.
-_COARSE_NODES, _COARSE_EDGES = 20_000, (2_000_000, 0)
-_COARSE_STEPS, _FINE_STEPS = (20, 12), 4
 # For each landmark, so many cells are candidates for its seed, and at most so many set its centre.
 _SEEDING_CELLS, _CENTRING_CELLS, _LLOYD_ROUNDS = 14, 32, 4
 # Cells in a landmark, up to which they need no smoothing.
@@ -31,9 +22,8 @@ def assign_landmarks(
     kernel: Graph, component: np.ndarray, count: int, rng: np.random.Generator, workers: Workers
 ) -> np.ndarray:
     """Each cell's landmark. Landmarks are numbered component by component, and never span two."""
-    cluster = _settled(
-        kernel, _clusters(kernel, _slow_modes(kernel, rng, workers), count, rng, workers), count, workers
-    )
+    cluster = _clusters(kernel, slow_modes(kernel, rng, workers), count, rng, workers)
+    cluster = _settled(kernel, cluster, count, workers)
     return np.unique(component.astype(np.int64) * count + cluster, return_inverse=True)[1].astype(np.int32)
 
 
@@ -142,50 +132,3 @@ def _heaviest_clusters(
         heaviest[at] = best
         for edge in range(starts[row], starts[row + 1]):
             sums[cluster[columns[edge]]] = 0
-
-
-def _slow_modes(kernel: Graph, rng: np.random.Generator, workers: Workers) -> np.ndarray:
-    """Random vectors, diffused and whitened: a cheap stand-in for the operator's leading eigenvectors.
-
-    A few steps reach nowhere among a million cells, so most are taken on a coarsened graph.
-    """
-    count, edges, steps = (
-        round(np.interp(kernel.shape[0], _CELLS, pair)) for pair in (_FEATURE_PANELS, _COARSE_EDGES, _COARSE_STEPS)
-    )
-    coarse, parent = coarsened(kernel, _COARSE_NODES, edges, workers)
-    root_mass, walk = np.sqrt(row_sums(coarse, workers))[:, None], row_normalised(coarse)
-    noise = (rng.random((len(root_mass), count * PANEL), np.float32) - np.float32(0.5)) / root_mass
-    panels = [diffused(walk, noise[:, part], steps, workers) for part in slices(count * PANEL, PANEL)]
-    if coarse is not kernel:
-        walk = row_normalised(kernel)
-        panels = [diffused(walk, panel, _FINE_STEPS, workers, parent) for panel in panels]
-    del walk
-    features = np.hstack(panels) if len(panels) > 1 else panels[0]
-    del panels
-    sample = features[spaced_rows(len(features), _COARSE_NODES)]
-    middle = sample.mean(axis=0)
-
-    def scatter(rows: slice) -> np.ndarray:
-        centred = np.subtract(sample[rows], middle, dtype=np.float64)
-        return centred.T @ centred
-
-    variances, axes = np.linalg.eigh(workers.total(scatter, len(sample), 2048) / len(sample))
-    whitening = (axes / np.sqrt(variances.clip(min=1e-6 * variances[-1] + 1e-30))).astype(np.float32)
-    workers.over(lambda rows: np.copyto(features[rows], (features[rows] - middle) @ whitening), len(features), 1 << 14)
-    return features
-
-
-def diffused(
-    walk: Graph, start: np.ndarray, steps: int, workers: Workers, rows: np.ndarray | None = None
-) -> np.ndarray:
-    """`walk` to the power `steps`, times `start` or `start[rows]`, which has up to `PANEL` columns."""
-    values, spare = aligned_zeros(walk.shape[0], PANEL), aligned_zeros(walk.shape[0], PANEL)
-
-    def fill(part: slice) -> None:
-        values[part, : start.shape[1]] = start[part if rows is None else rows[part]]
-
-    workers.over(fill, len(values), 1 << 14)
-    for _ in range(steps):
-        times_into(spare, walk, values, workers)
-        values, spare = spare, values
-    return values[:, : start.shape[1]]

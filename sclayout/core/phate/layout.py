@@ -41,7 +41,7 @@ class PhateLayout:
     t
         The diffusion time.
     entropy
-        The von Neumann entropy of the operator; its knee is the automatic `t`.
+        The von Neumann entropy of the operator, estimated if that is large; its knee is the automatic `t`.
     stress
         Kruskal's stress of the MDS, from 0 (exact) to 1; over several components, the mean by cells.
     geodesic_fit
@@ -97,7 +97,7 @@ def phate_layout(
     gamma
         The potential: 1 is the logarithm, 0 the square root, -1 the diffused probabilities themselves.
     n_landmarks
-        Above this many cells, diffusion runs between this many clusters. `None` is always exact.
+        Above this many cells, diffusion runs between this many clusters. With `None` it runs between the cells.
     metric
         The distance between points.
     n_components
@@ -220,9 +220,8 @@ class _Maps:
             each.powers([t], self.workers, np.arange(each.size))[0]
             for each, t in zip(self.diffusions, times, strict=True)
         ]
-        return self.nodes.at_cells(potential_axes(powers, self.gamma, count, self.workers), self.workers)[
-            self.stand_ins
-        ]
+        axes = potential_axes(powers, self.gamma, count, self.workers)
+        return self.nodes.at_cells(axes, self.workers)[self.stand_ins]
 
     def _scaled(
         self, island: int, power: np.ndarray, geodesic: GeodesicChoice | None, mds: tuple[int, float]

@@ -10,7 +10,7 @@ from sclayout.core.graph.source import Source
 from sclayout.core.neighbors.frame import metric_name
 from sclayout.core.neighbors.kmeans import group_means
 from sclayout.core.phate.kernel import first_search_size
-from sclayout.core.phate.landmarks import diffused
+from sclayout.core.phate.modes import diffused
 from sclayout.core.phate.operator import cell_kernel
 from sclayout.core.products import PANEL
 from sclayout.core.runtime.memory import require_memory

@@ -68,11 +68,8 @@ class _Emitter:
     def joined(self, pieces: list[Any]) -> Any:
         """Vectors of one length end to end, perhaps with padding after them."""
         while len(pieces) > 1:
-            both, pairs = (
-                list(range(2 * pieces[0].type.count)),
-                zip(pieces[::2], [*pieces, pieces[0]][1::2], strict=False),
-            )
-            pieces = [self.shuffle(*pair, both) for pair in pairs]
+            both, seconds = list(range(2 * pieces[0].type.count)), [*pieces, pieces[0]][1::2]
+            pieces = [self.shuffle(*pair, both) for pair in zip(pieces[::2], seconds, strict=False)]
         return pieces[0]
 
     def repeat(self, scalar: Any) -> Any:

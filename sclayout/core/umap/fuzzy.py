@@ -1,5 +1,6 @@
 """UMAP's fuzzy neighbour graph."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from sclayout.core.runtime.lanes import (
 from sclayout.core.runtime.tiles import tile, untile
 from sclayout.core.runtime.workers import Workers
 
-_LOG2_E = 1.4426950408889634
+_LOG2_E = math.log2(math.e)
 
 
 def fuzzy_graph(neighbors: Neighbors, workers: Workers) -> Graph:

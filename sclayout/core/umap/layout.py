@@ -63,7 +63,7 @@ def umap_layout(
     n_components
         The number of columns in the result, up to 100.
     n_epochs
-        Epochs on the cells themselves. By default, from 400 on small data to 60 on a million cells.
+        Epochs on the cells themselves. By default, from 300 on small data to 50 on a million cells.
     init
         The large-scale arrangement: `"auto"` (MDS of groups of the points), `"pca"`, `"spectral"`, `"random"`, or
         an array. Without points, the first two use path lengths in the graph. An array of `n_components` columns
