@@ -36,6 +36,17 @@ def test_large_searches_keep_their_recall_at_any_thread_count(points):
     np.testing.assert_array_equal(*results)
 
 
+def test_long_lists_keep_their_recall():
+    points = blobs((8300,), width=11)[0]
+    found = Search(points, "euclidean", 300, 0, SERIAL).query(points[:200], 300, SERIAL)
+    assert (found.distances <= np.sort(cdist(points[:200], points))[:, [299]] * 1.0001).mean() >= 0.95
+
+
+def test_a_large_search_among_two_distinct_values():
+    points = (np.random.default_rng(0).random((9000, 1)) < 0.15).astype("f4")
+    assert not Search(points, "euclidean", 15, 0, SERIAL).others(14, SERIAL).distances.any()
+
+
 def test_a_query_gets_the_same_neighbours_alone_or_in_company():
     points, queries = np.split(noisy_tree(10_500)[0], [10_000])
     search = Search(points, "euclidean", 15, 0, SERIAL)

@@ -34,7 +34,7 @@ from sclayout.core.runtime.workers import SERIAL, Workers
 
 EXACT_UP_TO = 8192
 _ALWAYS_VISITED = 6
-_CALIBRATION_ROWS = (300, 600)
+_CALIBRATION_ROWS, _LONGEST_CALIBRATED = (300, 600), 2000
 # So many points of each cluster search this share of all clusters, or this many, to see what their region needs.
 _PROBES, _PROBED_SHARE, _LEAST_PROBED = 3, 0.1, 32
 # A region's recall may fall this far under the whole's.
@@ -137,13 +137,13 @@ def fit_index(
     home, to_home, to_sixth = homes = nearest_centres(centres, points, workers, "Indexing")
     sizes = np.bincount(home, None, len(centres))
     radii = (np.bincount(home, to_home, len(centres)) / sizes.clip(1)).astype(np.float32)
-    index, k = ClusterIndex(points, Partition(centres, radii, home, 0.0), workers), int(np.clip(k, 2, 64))
+    index, k = ClusterIndex(points, Partition(centres, radii, home, 0.0), workers), int(np.clip(k, 2, _LONGEST_CALIBRATED))
 
     def needed(rows: np.ndarray, found: Neighbors) -> np.ndarray:
-        """The reach at which each of the rows' neighbours is met."""
-        gaps = centres.take(home[found.indices[:, 1:]], axis=0)
+        """The reach at which each of the rows' neighbours is met; of many, some are taken."""
+        gaps = centres.take(home[found.indices[:, 1 :: 1 + found.indices.shape[1] // 32]], axis=0)
         gaps -= points[rows, None]
-        beyond = np.einsum("ijk,ijk->ij", gaps, gaps) - to_sixth[rows, None]
+        beyond = np.maximum(np.einsum("ijk,ijk->ij", gaps, gaps) - to_sixth[rows, None], 0)
         return beyond / np.maximum(to_home[rows] + radii[home[rows]], 1e-30, dtype=np.float64)[:, None]
 
     sample = rng.choice(len(points), np.clip(len(points) // 100, *_CALIBRATION_ROWS), replace=False)

@@ -22,7 +22,7 @@ _FIRST_CHARGE, _MAP_SPREAD = 2.0, 1.1
 # The log charge that is added for each unit by which a cell's log radius on the map falls short, and its limit.
 _CHARGE_FEEDBACK, _MOST_CHARGE = 0.6, 8.0
 # The same for the log grip, which is taken away; and the share of all attraction that goes by grips.
-_GRIP_FEEDBACK, _MOST_GRIP, _GRIPPING_SHARE = 1.0, 3.0, 0.5
+_GRIP_FEEDBACK, _MOST_GRIP, _GRIPPING_SHARE = 0.5, 1.5, 0.5
 # For a charge, the radius on the map is by this share to whichever cells are drawn nearest.
 _DRAWN_SHARE, _DRAWN_NEIGHBORS = 0.35, 15
 

@@ -48,7 +48,7 @@ class Descent:
     def _with_feedback(self, charges: Charges, order: np.ndarray, positions: np.ndarray, stage: Stage) -> np.ndarray:
         for number in range(density.ROUNDS):
             charges = charges.corrected(positions, self.workers) if number else charges
-            part = stage._replace(rates=stage.rates[::3] * (1 - number / (density.ROUNDS + 1)))
+            part = stage._replace(rates=stage.rates[::2] * (1 - number / (density.ROUNDS + 1)))
             positions = self._optimised(0, charges.applied(self.levels[0]), order, positions, part)
         return positions
 

@@ -11,6 +11,8 @@ from sclayout.core.umap.epoch import Forces
 _COARSE_MIN_DIST = 0.5
 _SMALL_LEVEL = 1000
 _TOP_EPOCHS = 250
+# With fewer epochs on the cells, steps are smaller too, or they would shake up more than can settle.
+_SETTLING_EPOCHS = 50
 # Each force is weighed against an attraction of 1. Tables go from a level's number of nodes to a value.
 _TOP_REPULSION, _TOP_ANCHORING, _TOP_SPRING = 4.0, 4e-4, 0.02
 _MIDDLE_REPULSION, _MIDDLE_ANCHORING, _MIDDLE_SPRING = {1000: 4.5, 15_000: 10.0, 150_000: 20.0}, 5e-4, 0.003
@@ -64,7 +66,7 @@ class Schedule(NamedTuple):
         share, negatives = _repulsion_share(self.min_dist), 96 if count < 2000 else 64
         repulsion = _by_size(count, _CELL_REPULSION) * share * self.repulsion
         forces = Forces(*fit_curve(self.min_dist, 1.0), repulsion, negatives, _CELL_ANCHORING, _CELL_SPRING / share**2)
-        return Stage(forces, _rates(self.epochs, 0.6, 1.5))
+        return Stage(forces, _rates(self.epochs, 0.6 * min(self.epochs / _SETTLING_EPOCHS, 1) ** 2, 1.5))
 
 
 def _repulsion_share(min_dist: float) -> float:
