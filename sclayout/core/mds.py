@@ -1,13 +1,15 @@
 """Metric multidimensional scaling by SMACOF."""
 
+from typing import Any
+
 import numpy as np
 
-from sclayout.core.runtime.jit import kernel
-from sclayout.core.runtime.lanes import LANES, broadcast, load, sqrt, store, sum_rows, zeros
-from sclayout.core.runtime.tiles import aligned_zeros, tile, untile
+from sclayout.core.runtime.jit import inlined, kernel
+from sclayout.core.runtime.lanes import LANES, broadcast, if_below, load, sqrt, store, sum_lanes, sum_rows, zeros
+from sclayout.core.runtime.tiles import aligned_zeros, tile, tile_count, untile
 from sclayout.core.runtime.workers import Workers, progress
 
-_PAIRS_WORTH_A_THREAD = 500_000
+_PAIRS_IN_A_PIECE, _MOST_PIECES = 100_000, 16
 # A tie is slack up to this multiple of its target. Beyond, it pulls this hard against all of a point's other pairs.
 _SLACK, _TIE_STIFFNESS = 1.5, 1.0
 
@@ -20,7 +22,7 @@ def smacof(
     workers: Workers,
     ties: np.ndarray | None = None,
 ) -> tuple[np.ndarray, float]:
-    """Return positions whose distances fit the `targets`, and Kruskal's stress: sqrt(sum (d - D)^2 / sum D^2).
+    """Return positions that fit the symmetric `targets`, and Kruskal's stress: sqrt(sum (d - D)^2 / sum D^2).
 
     Each step is the Guttman transform, taken from a point that momentum has carried ahead. The momentum
     is dropped when the stress rises. Steps end when the squared stress falls by less than `tolerance` of itself.
@@ -29,17 +31,23 @@ def smacof(
     crosses it. Each adds a penalty once it is stretched well beyond its target.
     """
     count, axes = len(start), tuple(range(start.shape[1]))
+    targets = np.ascontiguousarray(targets, np.float32)
     total = float(np.einsum("ij,ij->i", targets, targets).sum(dtype=np.float64))
     if total == 0:
         return np.zeros_like(start, np.float32), 0.0
-    tiled = tile(targets)
-    moved, errors = aligned_zeros(len(tiled), len(axes), LANES), aligned_zeros(len(tiled), LANES)
-    piece = -(-len(tiled) // int(np.clip(targets.size // _PAIRS_WORTH_A_THREAD, 1, workers.count)))
+    # A row meets the points before it, so these bounds give each piece as many pairs.
+    pieces = int(np.clip(count**2 // (2 * _PAIRS_IN_A_PIECE), 1, _MOST_PIECES))
+    bounds = np.rint(count * np.sqrt(np.linspace(0, 1, pieces + 1))).astype(np.int64)
+    sums, errors = aligned_zeros(pieces, tile_count(count), len(axes), LANES), np.zeros(pieces)
 
     def transform(positions: np.ndarray) -> tuple[np.ndarray, float]:
-        arrays = tiled, positions, tile(positions), moved, errors, axes
-        workers.over(lambda part: _guttman_transform(part.start, part.stop, *arrays), len(tiled), piece)
-        return untile(moved, count).copy(), float(errors.ravel()[:count].sum(dtype=np.float64)) / total
+        arrays = targets, positions, tile(positions), sums, errors, axes
+
+        def add_pieces(part: slice) -> None:
+            _guttman_transform(part.start, part.stop, bounds, aligned_zeros(len(axes), LANES), *arrays)
+
+        workers.over(add_pieces, pieces, -(-pieces // workers.count))
+        return untile(sums.sum(axis=0), count) / np.float32(count), 2 * float(errors.sum()) / total
 
     def step(positions: np.ndarray) -> tuple[np.ndarray, float]:
         following, stress = transform(positions)
@@ -92,23 +100,42 @@ def _pull_ties(
 def _guttman_transform(
     first: int,
     last: int,
+    bounds: np.ndarray,
+    scratch: np.ndarray,
     targets: np.ndarray,
     positions: np.ndarray,
     tiles: np.ndarray,
-    moved: np.ndarray,
+    sums: np.ndarray,
     errors: np.ndarray,
     axes: tuple[int, ...],
 ) -> None:
-    """y_i <- mean over j of D_ij (y_i - y_j) / |y_i - y_j|, and each point's squared error before the move."""
+    """By piece: each point's sum of D_ij (y_i - y_j) / |y_i - y_j|, and the squared error. A pair counts once."""
     count, width = len(positions), len(axes)
-    for at in range(first, last):
-        own = load(tiles, at * width * LANES, axes)
-        total, error = zeros(axes), zeros((0,))
-        for other in range(count):
-            gap = own - broadcast(positions, other * width, axes)
-            distance = sqrt(sum_rows(gap * gap, 1e-30))
-            target = load(targets, (at * count + other) * LANES)
-            total = total + gap * (target / distance)
-            error = error + (distance - target) * (distance - target)
-        store(moved, at * width * LANES, total * (1 / count))
-        store(errors, at * LANES, error)
+    for piece in range(first, last):
+        own_sums, errors[piece] = sums[piece], 0
+        for at in range(len(own_sums)):
+            store(own_sums, at * width * LANES, zeros(axes))
+        for row in range(bounds[piece], bounds[piece + 1]):
+            own, whole = broadcast(positions, row * width, axes), row // LANES
+            total, error = zeros(axes), zeros((0,))
+            for at in range(whole):
+                gap = own - load(tiles, at * width * LANES, axes)
+                push, miss = _pair(gap, load(targets, row * count + at * LANES))
+                store(own_sums, at * width * LANES, load(own_sums, at * width * LANES, axes) - push)
+                total, error = total + push, error + miss * miss
+            for lane in range(LANES):  # in the row's own tile, the points from it on count as lying on it
+                scratch[0, lane] = targets[row, whole * LANES + lane] if whole * LANES + lane < row else -1
+            target = load(scratch, 0)
+            gap = if_below(target, 0, 0, own - load(tiles, whole * width * LANES, axes))
+            push, miss = _pair(gap, if_below(target, 0, 0, target))
+            store(own_sums, whole * width * LANES, load(own_sums, whole * width * LANES, axes) - push)
+            store(scratch, 0, total + push)
+            for axis in range(width):
+                own_sums[whole, axis, row % LANES] += sum_lanes(load(scratch, axis * LANES))
+            errors[piece] += sum_lanes(error + miss * miss)
+
+
+@inlined
+def _pair(gap: Any, target: Any) -> tuple[Any, Any]:
+    distance = sqrt(sum_rows(gap * gap, 1e-30))
+    return gap * (target / distance), distance - target

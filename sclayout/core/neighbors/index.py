@@ -137,7 +137,10 @@ def fit_index(
     home, to_home, to_sixth = homes = nearest_centres(centres, points, workers, "Indexing")
     sizes = np.bincount(home, None, len(centres))
     radii = (np.bincount(home, to_home, len(centres)) / sizes.clip(1)).astype(np.float32)
-    index, k = ClusterIndex(points, Partition(centres, radii, home, 0.0), workers), int(np.clip(k, 2, _LONGEST_CALIBRATED))
+    index, k = (
+        ClusterIndex(points, Partition(centres, radii, home, 0.0), workers),
+        int(np.clip(k, 2, _LONGEST_CALIBRATED)),
+    )
 
     def needed(rows: np.ndarray, found: Neighbors) -> np.ndarray:
         """The reach at which each of the rows' neighbours is met; of many, some are taken."""

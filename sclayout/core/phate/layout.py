@@ -26,7 +26,7 @@ from sclayout.core.runtime.workers import Workers, start_workers
 
 # Up to so many nodes the spectrum is exact: for cells, as in the phate package, and for landmarks.
 _EXACT_CELLS, _EXACT_LANDMARKS = 2000, 500
-# Dense matrices alive at once, beside one for each time: the distances, their tiles, and two for principal axes.
+# Dense matrices alive at once, beside one for each time: the distances, and three for principal axes.
 _DENSE_COPIES = 4
 
 
