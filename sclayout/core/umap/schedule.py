@@ -16,7 +16,8 @@ _SETTLING_EPOCHS = 50
 # Each force is weighed against an attraction of 1. Tables go from a level's number of nodes to a value.
 _TOP_REPULSION, _TOP_ANCHORING, _TOP_SPRING = 4.0, 4e-4, 0.02
 _MIDDLE_REPULSION, _MIDDLE_ANCHORING, _MIDDLE_SPRING = {1000: 4.5, 15_000: 10.0, 150_000: 20.0}, 5e-4, 0.003
-_CELL_REPULSION, _CELL_ANCHORING, _CELL_SPRING = {500: 4.5, 2000: 9.2, 100_000: 9.2, 1_000_000: 7.0}, 1.5e-3, 0.0095
+_CELL_REPULSION, _CELL_SPRING = {500: 4.5, 2000: 9.2, 100_000: 9.2, 1_000_000: 7.0}, 0.0095
+_CELL_ANCHORING = {4000: 4e-4, 20_000: 1.5e-3}
 _CELL_EPOCHS = {1000: 300.0, 3000: 110.0, 10_000: 65.0, 200_000: 70.0, 1_000_000: 50.0}
 
 
@@ -65,7 +66,8 @@ class Schedule(NamedTuple):
         """The cells keep only enough anchoring to stop islands from drifting off."""
         share, negatives = _repulsion_share(self.min_dist), 96 if count < 2000 else 64
         repulsion = _by_size(count, _CELL_REPULSION) * share * self.repulsion
-        forces = Forces(*fit_curve(self.min_dist, 1.0), repulsion, negatives, _CELL_ANCHORING, _CELL_SPRING / share**2)
+        anchoring = _by_size(count, _CELL_ANCHORING)
+        forces = Forces(*fit_curve(self.min_dist, 1.0), repulsion, negatives, anchoring, _CELL_SPRING / share**2)
         return Stage(forces, _rates(self.epochs, 0.6 * min(self.epochs / _SETTLING_EPOCHS, 1) ** 2, 1.5))
 
 
