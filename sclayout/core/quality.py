@@ -9,7 +9,6 @@ from sclayout.core import options
 from sclayout.core.matrices import as_dense, mid_ranks
 from sclayout.core.neighbors.clusters import TiledClusters, nearest
 from sclayout.core.neighbors.frame import FAST_METRICS
-from sclayout.core.neighbors.index import EXACT_UP_TO
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.workers import Workers, start_workers
@@ -101,7 +100,7 @@ def layout_scores(
         return Quality(1.0, 1.0, 1.0, ones, 1.0, ones.copy(), 0.0, np.empty((0, 2), np.intp))
     k = min(k, (count - 1) // 2)
     with start_workers(n_jobs) as workers:
-        in_data = Search(points, metric, k, seed, workers, for_layout=count > EXACT_UP_TO)
+        in_data = Search(points, metric, k, seed, workers)
         on_map = Search(positions, "euclidean", k, seed, workers)
         points, positions = in_data.points, on_map.points
         true, drawn = in_data.others(k, workers).indices, on_map.others(k, workers).indices
