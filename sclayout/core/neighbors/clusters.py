@@ -1,5 +1,6 @@
 """Points tiled cluster by cluster, and the exact search that treats them all as one cluster."""
 
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -24,6 +25,8 @@ EXACT, APPROXIMATE = 5e-5, 5e-3
 # Below this score, about 30 steps, the grid is too coarse even for clustering.
 _ROUGH_SCORE = 500
 _TILING = threading.Lock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it lacks
+    os.register_at_fork(before=_TILING.acquire, after_in_parent=_TILING.release, after_in_child=_TILING.release)
 
 
 class Neighbors(NamedTuple):
