@@ -8,7 +8,7 @@ from sclayout._adata.multimodal import cells_of
 from sclayout._adata.representation import INTERNAL_PCA, Representation
 from sclayout._adata.results import Results, check_target, params
 from sclayout.core import options
-from sclayout.core.graph.build import from_lists
+from sclayout.core.graph.build import distance_graph
 from sclayout.core.neighbors.frame import metric_name
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.memory import require_memory
@@ -76,7 +76,7 @@ def neighbors(
         found, unit = search.others(size - 1, workers), search.frame.unit
         del search
         connectivities = fuzzy_graph(found, workers)
-    distances = from_lists(found.indices, found.distances, cells.n_obs, found.indices >= 0)
+    distances = distance_graph(found)
     if unit != 1:
         distances.data = distances.data.astype(np.float64) * unit
 

@@ -32,6 +32,11 @@ def from_lists(indices: np.ndarray, weights: np.ndarray, width: int, keep: np.nd
     return csr(weights[keep], indices[keep], starts_of(keep.sum(axis=1)), width)
 
 
+def distance_graph(neighbors: Neighbors) -> Graph:
+    """Each cell's distances to the neighbours that it has."""
+    return from_lists(*neighbors, len(neighbors.indices), neighbors.indices >= 0)
+
+
 def sorted_rows(indices: np.ndarray, weights: np.ndarray, width: int, least: float) -> Graph:
     """Row i gives `weights[i, j]` to `indices[i, j]`, in their order, where that is above `least`."""
     starts, keys = (

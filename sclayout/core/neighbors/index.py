@@ -31,6 +31,7 @@ from sclayout.core.neighbors.scan import GROUP, list_visitors, mark_within
 from sclayout.core.runtime.lanes import LANES
 from sclayout.core.runtime.tiles import aligned_zeros
 from sclayout.core.runtime.workers import SERIAL, Workers
+from sclayout.core.sizes import by_size
 
 EXACT_UP_TO = 8192
 _ALWAYS_VISITED = 6
@@ -39,6 +40,7 @@ _CALIBRATION_ROWS, _LONGEST_CALIBRATED = (300, 600), 2000
 _PROBES, _PROBED_SHARE, _LEAST_PROBED = 3, 0.1, 32
 # A region's recall may fall this far under the whole's.
 _REGIONAL_SLACK = 0.04
+_RECALL, _LAYOUT_RECALL = {200_000: 0.965, 1_000_000: 0.918}, {10_000: 0.94, 200_000: 0.85, 1_000_000: 0.65}
 _LABEL = "Finding neighbours"
 
 
@@ -175,7 +177,4 @@ def wanted_recall(count: int, for_layout: bool) -> float:
 
     The more cells there are, the more a near miss is as good as a true neighbour to a layout, which settles for less.
     """
-    counts, recalls = (
-        ((10_000, 200_000, 1_000_000), (0.94, 0.85, 0.65)) if for_layout else ((200_000, 1_000_000), (0.965, 0.918))
-    )
-    return float(np.interp(np.log(max(count, 1)), np.log(counts), recalls))
+    return by_size(count, _LAYOUT_RECALL if for_layout else _RECALL)

@@ -10,6 +10,7 @@ from sclayout.core.neighbors.clusters import Neighbors
 from sclayout.core.neighbors.index import EXACT_UP_TO
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.workers import Workers
+from sclayout.core.sizes import by_size
 
 # Each pair holds up to the first of these numbers of cells, and from the second, where landmarks average over many.
 _CELLS, _SMALLEST_WEIGHT = (50_000, 1_000_000), (1e-4, 0.02)
@@ -30,7 +31,7 @@ def searched_kernel(search: Search, knn: int, decay: float, workers: Workers) ->
     neighbors = search.others(k, workers)
     directed = directed_kernel(neighbors, search.count, knn, decay, workers)
     exact = search.count <= EXACT_UP_TO
-    least = _by_size(search.count, _SMALLEST_WEIGHT if exact else _WORTH_A_SECOND_SEARCH)
+    least = _least_weight(search.count, _SMALLEST_WEIGHT if exact else _WORTH_A_SECOND_SEARCH)
     cut_short = _cut_short(neighbors, knn, decay, least, workers)
     del neighbors
     if len(cut_short) and k < search.count - 1:
@@ -44,8 +45,8 @@ def symmetric_kernel(directed: Graph, workers: Workers) -> Graph:
     return symmetrise(directed, Join.MEAN, workers, loops=True)
 
 
-def _by_size(count: int, pair: tuple[float, float]) -> float:
-    return float(np.exp(np.interp(np.log(count), np.log(_CELLS), np.log(pair))))
+def _least_weight(count: int, pair: tuple[float, float]) -> float:
+    return float(np.exp(by_size(count, dict(zip(_CELLS, np.log(pair), strict=True)))))
 
 
 def _cut_short(neighbors: Neighbors, knn: int, decay: float, least: float, workers: Workers) -> np.ndarray:
@@ -75,7 +76,7 @@ def directed_kernel(neighbors: Neighbors, count: int, knn: int, decay: float, wo
     def weigh(rows: slice) -> Graph:
         distances = neighbors.distances[rows]
         weights = alpha_decay(distances, _bandwidth(distances, knn), decay)
-        return sorted_rows(neighbors.indices[rows], weights, count, _by_size(count, _SMALLEST_WEIGHT))
+        return sorted_rows(neighbors.indices[rows], weights, count, _least_weight(count, _SMALLEST_WEIGHT))
 
     return by_rows(weigh, len(neighbors.indices), workers, 4096)
 

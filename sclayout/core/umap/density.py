@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sclayout.core.graph.build import Graph, csr, from_lists
+from sclayout.core.graph.build import Graph, csr, distance_graph
 from sclayout.core.graph.paths import edge_lengths
 from sclayout.core.matrices import mid_ranks
 from sclayout.core.neighbors.clusters import Neighbors
@@ -40,7 +40,7 @@ class Charges:
     @classmethod
     def of(cls, neighbors: Neighbors, density: float) -> "Charges":
         """From the ranks of the radii in the data, so that outliers do not take the scale. The weight levels off."""
-        near = _as_graph(neighbors)
+        near = distance_graph(neighbors)
         ranks = mid_ranks(_log_radii(near))
         scores, say = (ranks - ranks.mean()) / (ranks.std() or 1), 1.5 * density / (density + 1)
         near.data[:] = 1
@@ -49,7 +49,7 @@ class Charges:
     def corrected(self, positions: np.ndarray, workers: Workers) -> "Charges":
         """Cells that lie too close to their neighbours get more charge and less grip."""
         search = Search(positions, "euclidean", _DRAWN_NEIGHBORS, 0, workers, for_layout=True)
-        drawn = self._shortfall(_as_graph(search.others(_DRAWN_NEIGHBORS, workers)))
+        drawn = self._shortfall(distance_graph(search.others(_DRAWN_NEIGHBORS, workers)))
         true = self._shortfall(edge_lengths(self.near, positions, workers))
         charges = self.log_charges + _CHARGE_FEEDBACK * (true + _DRAWN_SHARE * (drawn - true))
         grips = (self.log_grips - _GRIP_FEEDBACK * true).clip(-_MOST_GRIP, _MOST_GRIP)
@@ -76,10 +76,6 @@ class Charges:
     def _shortfall(self, lengths: Graph) -> np.ndarray:
         shortfall = self.wanted - _log_radii(lengths)
         return self.say**2 * (shortfall - shortfall.mean())
-
-
-def _as_graph(neighbors: Neighbors) -> Graph:
-    return from_lists(*neighbors, len(neighbors.indices), neighbors.indices >= 0)
 
 
 def _log_radii(lengths: Graph) -> np.ndarray:

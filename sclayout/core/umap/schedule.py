@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sclayout.core.sizes import by_size
 from sclayout.core.umap.curve import fit_curve
 from sclayout.core.umap.epoch import Forces
 
@@ -31,7 +32,7 @@ class Stage(NamedTuple):
 
 def default_epochs(count: int) -> int:
     """Small data can afford more epochs on its cells, and has fewer coarse levels to do the work."""
-    return int(_by_size(count, _CELL_EPOCHS))
+    return int(by_size(count, _CELL_EPOCHS))
 
 
 class Schedule(NamedTuple):
@@ -58,15 +59,15 @@ class Schedule(NamedTuple):
         Repulsion grows there instead, since the cells' few epochs could not open the gaps of a large map.
         """
         smallness = min(1.0, _SMALL_LEVEL / count)
-        repulsion = _by_size(count, _MIDDLE_REPULSION) * _repulsion_share(self.min_dist) * self.repulsion
+        repulsion = by_size(count, _MIDDLE_REPULSION) * _repulsion_share(self.min_dist) * self.repulsion
         forces = Forces(*fit_curve(_COARSE_MIN_DIST, 1.0), repulsion, 48, _MIDDLE_ANCHORING * smallness, _MIDDLE_SPRING)
         return Stage(forces, _rates(int(np.clip(360 * np.sqrt(smallness), 50, 200)), 1.2 if count < 30_000 else 0.9))
 
     def cells(self, count: int) -> Stage:
         """The cells keep only enough anchoring to stop islands from drifting off."""
         share, negatives = _repulsion_share(self.min_dist), 96 if count < 2000 else 64
-        repulsion = _by_size(count, _CELL_REPULSION) * share * self.repulsion
-        anchoring = _by_size(count, _CELL_ANCHORING)
+        repulsion = by_size(count, _CELL_REPULSION) * share * self.repulsion
+        anchoring = by_size(count, _CELL_ANCHORING)
         forces = Forces(*fit_curve(self.min_dist, 1.0), repulsion, negatives, anchoring, _CELL_SPRING / share**2)
         return Stage(forces, _rates(self.epochs, 0.6 * min(self.epochs / _SETTLING_EPOCHS, 1) ** 2, 1.5))
 
@@ -74,10 +75,6 @@ class Schedule(NamedTuple):
 def _repulsion_share(min_dist: float) -> float:
     """Under a small `min_dist` the nearest neighbours pull hardest, and full repulsion would bead a continuum."""
     return float(np.interp(min_dist, [0, _COARSE_MIN_DIST], [0.3, 1]))
-
-
-def _by_size(count: int, table: dict[int, float]) -> float:
-    return float(np.interp(np.log(max(count, 1)), np.log(list(table)), list(table.values())))
 
 
 def _rates(epochs: int, peak: float, power: float = 1.0) -> np.ndarray:
