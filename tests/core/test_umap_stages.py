@@ -13,8 +13,9 @@ from sclayout.core.runtime.tiles import tile, untile
 from sclayout.core.runtime.workers import SERIAL
 from sclayout.core.umap.curve import fit_curve
 from sclayout.core.umap.edges import tile_edges
-from sclayout.core.umap.epoch import RUN, Course, Forces, Nodes, run_epochs, scaled_power
+from sclayout.core.umap.epoch import Course, Forces, Nodes, Scratch, falloff, power_law, run_epochs
 from sclayout.core.umap.fuzzy import fuzzy_graph
+from sclayout.core.umap.negatives import Strata, curve_ranks
 from tests.helpers import blobs
 
 
@@ -51,17 +52,25 @@ def test_curve_has_the_published_values():
     np.testing.assert_allclose(fit_curve(0.5, 1), (0.583, 1.334), atol=1e-3)
 
 
-def test_fast_power_is_that_of_a_base_within_eight_percent():
+def test_fast_falloff_is_near_its_formula():
     @numba.njit
-    def powers(values, exponent):
+    def falloffs(values, exponent):
         result = np.empty_like(values)
         for at in range(0, len(values), 16):
-            store(result, at, scaled_power(load(values, at), exponent, 1.0))
+            store(result, at, falloff(load(values, at), power_law(exponent, 1.0)))
         return result
 
     values = np.geomspace(1e-8, 1e8, 1600, dtype="f4")
-    for exponent in (0.79, 1.334, 1.93):
-        np.testing.assert_allclose((powers(values, exponent) / 2) ** (1 / exponent), values, rtol=0.08)
+    for exponent in (0.21, -0.334, -0.93, 1.79, 2.334, 2.93):
+        errors = np.log(falloffs(values, exponent) * (values + 2 * values.astype(float) ** exponent))
+        assert abs(errors.mean()) < 0.01
+        assert errors.std() < 0.08
+
+
+def test_the_curve_steps_from_each_square_to_one_beside_it():
+    squares = np.random.default_rng(0).permutation(np.indices((32, 32)).reshape(2, -1).T)
+    path = squares[np.argsort(curve_ranks(squares.astype("f4")))]
+    assert (np.abs(np.diff(path, axis=0)).sum(axis=1) == 1).all()
 
 
 def test_lanes_obey_bounds_checking():
@@ -70,26 +79,28 @@ def test_lanes_obey_bounds_checking():
 
 
 @pytest.mark.parametrize("width", [2, 3])
-def test_an_epoch_follows_umap_forces(neighbors, width):
+def test_epochs_follow_umap_forces_on_average(neighbors, width):
     graph, (a, b), rng = fuzzy_graph(neighbors, SERIAL), fit_curve(0.5, 1), np.random.default_rng(0)
-    mass = graph.sum(axis=1)
-    edges, placed = tile_edges(graph, mass, np.arange(103), SERIAL)
+    mass, epochs = graph.sum(axis=1), 1200
+    edges, placed = tile_edges(graph, mass, np.arange(103), 5, SERIAL)
+    assert len(edges.starts) > 2
     positions = rng.normal(scale=3, size=(103, width)).astype("f4")
-    tiles, draws = tile(positions), np.arange(8, dtype="i4")
-    nodes = Nodes(tiles, 0 * tiles, 0 * tiles, np.zeros((len(tiles), 16), "f4"), draws)
-    frozen, scratch = untile(tiles, 112), np.zeros((RUN, width, 16), "f4")
-    forces = Forces(a, b, 5.0, 8, 0.0, 0.02)
-    course = Course(np.full(1, 0.1), np.ones(1, "f4"), np.zeros(1, int), np.zeros(2), draws, 0.0)
-    step = scratch, np.stack([frozen] * 2), edges, nodes, forces, course, tuple(range(width))
-    run_rounds(lambda board, first: run_epochs(board, first, np.array([0, 3, len(tiles)]), 0, 1, *step), 2, 1, SERIAL)
+    tiles, strata = tile(positions), Strata.of(mass[placed], 16, 0.05, rng)
+    nodes = Nodes(tiles, 0 * tiles, 0 * tiles, np.zeros((len(tiles), 16), "f4"), strata)
+    course = Course(np.zeros(epochs), np.ones(epochs, "f4"), np.zeros(epochs + 1), strata.draws, 0.0)
+    rows, bounds, velocity = np.stack([untile(tiles, 112)] * 2), np.array([0, 3, len(tiles)]), 0
+    step = Scratch.of(16, width), rows, edges, nodes, Forces(a, b, 5.0, 0.0, 0.02), course, tuple(range(width))
+    for epoch in range(epochs):
+        run_rounds(lambda board, first, at=epoch: run_epochs(board, first, bounds, at, at + 1, *step), 2, 1, SERIAL)
+        velocity += untile(nodes.velocity, 103) / epochs
 
     gaps = positions[None] - positions[:, None]
     squared = np.square(gaps).sum(axis=2) + 1e-8
     weights = (graph.toarray() / mass[:, None])[placed][:, placed]
     pull = weights * (a * squared ** (b - 1) / (1 + a * squared**b) + 0.02)
-    push = (np.arange(103) < 8) * 5 / 8 / ((squared + 0.02) * (1 + a * (squared + 0.02) ** b))
+    push = 5 * mass[placed] / mass.sum() / ((squared + 0.02) * (1 + a * (squared + 0.02) ** b))
     expected = ((pull - push)[..., None] * gaps).sum(axis=1)
-    np.testing.assert_allclose(untile(nodes.velocity, 103) / 0.2, expected, rtol=0.1, atol=0.03)
+    np.testing.assert_allclose(velocity, expected, rtol=0.1, atol=0.03)
 
 
 def test_coarsening_sums_weights_and_never_joins_components(neighbors):

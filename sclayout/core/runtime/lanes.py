@@ -328,14 +328,39 @@ def number_as_bits(_typing: Any, value: Any) -> Any:
     return _lanewise(lambda builder, row: builder.bitcast(builder.fptosi(row, _INT_ROW), _ROW), value)
 
 
+def _on_integers(instruction: str, *operands: Any) -> tuple[Any, Any]:
+    def operation(builder: Any, *rows: Any) -> Any:
+        return builder.bitcast(getattr(builder, instruction)(*(builder.bitcast(row, _INT_ROW) for row in rows)), _ROW)
+
+    return _lanewise(operation, *operands)
+
+
+@intrinsic
+def integer_lanes(_typing: Any, value: Any) -> Any:
+    """An integer's lowest 32 bits in every lane."""
+    return Lanes(1)(types.int64), _emitting(
+        lambda emit: emit.pack(
+            [emit.repeat(emit.builder.bitcast(emit.builder.trunc(emit.values[0], _INT), _ROW.element))]
+        )
+    )
+
+
 @intrinsic
 def add_integers(_typing: Any, left: Any, right: Any) -> Any:
     """The sum of lanes whose bits are int32."""
+    return _on_integers("add", left, right)
 
-    def add(builder: Any, *rows: Any) -> Any:
-        return builder.bitcast(builder.add(*(builder.bitcast(row, _INT_ROW) for row in rows)), _ROW)
 
-    return _lanewise(add, left, right)
+@intrinsic
+def subtract_integers(_typing: Any, left: Any, right: Any) -> Any:
+    """Their difference."""
+    return _on_integers("sub", left, right)
+
+
+@intrinsic
+def shift_integers(_typing: Any, left: Any, right: Any) -> Any:
+    """Each int32 on the left times 2 to the power of that on the right."""
+    return _on_integers("shl", left, right)
 
 
 @intrinsic

@@ -9,6 +9,7 @@ from sclayout.core.runtime.workers import Workers
 from sclayout.core.umap import density
 from sclayout.core.umap.density import Charges
 from sclayout.core.umap.levels import Level, spread_to_children
+from sclayout.core.umap.negatives import curve_ranks
 from sclayout.core.umap.optimise import optimise
 from sclayout.core.umap.pins import Pins
 from sclayout.core.umap.schedule import Schedule, Stage
@@ -36,9 +37,9 @@ class Descent:
         positions = self._optimised(len(levels) - 1, levels[-1], order, positions, top)[:, :count]
         for depth in reversed(range(max(len(levels) - 1, 1))):
             level = levels[depth]
+            order = stable_order(curve_ranks(positions)[level.parent], len(positions))
             positions = spread_to_children(level, positions, self.workers)
             positions += 0.01 * self.rng.standard_normal(positions.shape, np.float32)
-            order = stable_order(np.argsort(order)[level.parent], len(order))  # siblings side by side
             stage = self.schedule.middle(len(order)) if depth else self.schedule.cells(len(order))
             if depth == 0 and self.charges is not None:
                 return self._with_feedback(self.charges, order, positions, stage)

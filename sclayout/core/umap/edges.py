@@ -12,18 +12,26 @@ from sclayout.core.runtime.tiles import aligned_zeros, tile_count
 from sclayout.core.runtime.workers import Workers
 
 # Nodes are sorted by degree within windows of this many, so that a tile needs little padding.
-_WINDOW = 1024
+_WINDOW = 128
+# Momentum remembers about as many epochs.
+_MOST_TURNS = 5
 
 
 class TiledEdges(NamedTuple):
-    """Tile t owns rows `starts[t]` up to `starts[t + 1]`. Weights are over the node's mass; padding has none."""
+    """A node's edges are dealt into turns, one for each epoch in rotation. Momentum averages them again.
+
+    In turn u, tile t owns rows `starts[u, t]` up to `starts[u, t + 1]`. Weights are over the node's mass in one turn.
+    Padding has none.
+    """
 
     starts: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
 
 
-def tile_edges(graph: Graph, mass: np.ndarray, order: np.ndarray, workers: Workers) -> tuple[TiledEdges, np.ndarray]:
+def tile_edges(
+    graph: Graph, mass: np.ndarray, order: np.ndarray, in_a_turn: float, workers: Workers
+) -> tuple[TiledEdges, np.ndarray]:
     """Return the tiled edges and the node in each place. `order` keeps linked nodes near each other in memory."""
     degrees = np.diff(graph.indptr)
     windows = np.full(-(-len(order) // _WINDOW) * _WINDOW, np.iinfo(np.int64).max)
@@ -32,8 +40,11 @@ def tile_edges(graph: Graph, mass: np.ndarray, order: np.ndarray, workers: Worke
     place = np.empty_like(nodes)
     place[nodes] = np.arange(len(nodes))
 
-    starts = starts_of(np.maximum.reduceat(degrees[nodes], np.arange(0, len(nodes), LANES)))
-    edges = TiledEdges(starts, np.zeros((starts[-1], LANES), np.int32), aligned_zeros(starts[-1], LANES))
+    turns = int(np.clip(np.rint(degrees.mean() / in_a_turn), 1, _MOST_TURNS))
+    longest = np.append(np.maximum.reduceat(degrees[nodes], np.arange(0, len(nodes), LANES)), 0)
+    starts = starts_of((longest + np.arange(turns)[::-1, None]).ravel() // turns)
+    shape = starts[-1], LANES
+    edges = TiledEdges(starts[:-1].reshape(turns, -1), np.zeros(shape, np.int32), aligned_zeros(*shape))
     arrays = graph.indptr, graph.indices, graph.data, mass, nodes, place
     workers.over(lambda tiles: _fill(*arrays, tiles.start, tiles.stop, edges), tile_count(len(nodes)), 1024)
     return edges, nodes
@@ -51,9 +62,13 @@ def _fill(
     last_tile: int,
     edges: TiledEdges,
 ) -> None:
+    turns = len(edges.starts)
     for at in range(first_tile * LANES, min(last_tile * LANES, len(nodes))):
-        node, row, lane = nodes[at], edges.starts[at // LANES], at % LANES
-        for edge in range(starts[node], starts[node + 1]):
-            edges.targets[row, lane] = place[columns[edge]]
-            edges.weights[row, lane] = weights[edge] / mass[node]
-            row += 1
+        node, lane = nodes[at], at % LANES
+        factor = np.float32(turns) / mass[node]
+        for turn in range(turns):
+            row, edge = np.uintp(edges.starts[turn, at // LANES]), np.uintp(starts[node] + turn)
+            while edge < np.uintp(starts[node + 1]):
+                edges.targets[row, lane] = place[np.uintp(columns[edge])]
+                edges.weights[row, lane] = weights[edge] * factor
+                row, edge = row + np.uintp(1), edge + np.uintp(turns)

@@ -8,23 +8,31 @@ import numpy as np
 from sclayout.core.runtime.jit import inlined, kernel
 from sclayout.core.runtime.lanes import (
     LANES,
-    bits_as_number,
+    add_integers,
     broadcast,
     gather,
+    integer_lanes,
     interleaved,
     load,
-    number_as_bits,
+    pair_products,
+    shift_integers,
     sqrt,
     store,
+    subtract_integers,
     sum_rows,
     zeros,
 )
 from sclayout.core.runtime.relay import FINISHED, hand_in, take_piece
+from sclayout.core.runtime.tiles import aligned_zeros
 from sclayout.core.umap.edges import TiledEdges
+from sclayout.core.umap.negatives import Strata, draw
 
-RUN = 32
+_RUN = 32
 # Read as a logarithm, the bits fall short by this much on average.
 _MANTISSA, _BITS_BIAS = 2.0**23, 0.0573
+# A slope multiplies a float's upper 16 bits, and has this many binary places.
+_SLOPE_BITS = 12
+_RECIPROCAL = round(2 * (127 - _BITS_BIAS) * _MANTISSA)
 _MOMENTUM, _VARIANCE_MEMORY = 0.8, 0.95
 # Added to the squared distance in the repulsion; it bounds the push as UMAP's clipping does.
 SOFTENING = 0.02
@@ -39,40 +47,59 @@ class Forces(NamedTuple):
     a: float
     b: float
     repulsion: float
-    negatives: int
     anchoring: float
     spring: float
 
 
 class Nodes(NamedTuple):
-    """Per-node state in tiles. `draws` are nodes sampled by mass; a tile takes a run of them as its negatives."""
+    """Per-node state in tiles."""
 
     positions: np.ndarray
     anchors: np.ndarray
     velocity: np.ndarray
     variance: np.ndarray
-    draws: np.ndarray
+    strata: Strata
 
 
 @inlined
-def scaled_power(base: Any, exponent: float, log2_factor: float) -> Any:
-    """Factor * base^exponent, as if for a base within 8%: a float's bits are nearly its base-2 logarithm."""
-    offset = (log2_factor + (127 - _BITS_BIAS) * (1 - exponent)) * _MANTISSA
-    return number_as_bits(bits_as_number(base) * exponent + offset)
+def power_law(exponent: float, log2_factor: float) -> tuple[Any, Any]:
+    """Factor * q^exponent as a line through a float's bits, which are nearly its base-2 logarithm."""
+    slope = round(exponent * 2**_SLOPE_BITS)
+    offset = (log2_factor + (127 - _BITS_BIAS) * (1 - slope / 2**_SLOPE_BITS)) * _MANTISSA
+    return integer_lanes(slope << 16), integer_lanes(round(offset))
+
+
+@inlined
+def falloff(squared: Any, law: tuple[Any, Any]) -> Any:
+    """1 / (q + factor * q^exponent), within about a tenth. Integer steps have a quarter of a division's delay."""
+    power = add_integers(shift_integers(pair_products(squared, law[0]), integer_lanes(16 - _SLOPE_BITS)), law[1])
+    return subtract_integers(integer_lanes(_RECIPROCAL), squared + power)
 
 
 class Course(NamedTuple):
-    """By epoch: the learning rate, what is left of the last axis, a random number, and the anchors' scale.
+    """By epoch: the learning rate, what is left of the last axis, and the anchors' scale.
 
     That scale is the map's size over `anchor_size`, as the `probes` show it. So anchors give a shape and no size.
     """
 
     rates: np.ndarray
     flattening: np.ndarray
-    salts: np.ndarray
     scales: np.ndarray
     probes: np.ndarray
     anchor_size: float
+
+
+class Scratch(NamedTuple):
+    """One thread's room for a tile's edges and negatives."""
+
+    gaps: np.ndarray
+    drawn: np.ndarray
+    negatives: np.ndarray
+
+    @classmethod
+    def of(cls, negatives: int, axes: int) -> "Scratch":
+        """Zeros."""
+        return cls(aligned_zeros(_RUN, axes, LANES), np.zeros(negatives, np.uint32), aligned_zeros(negatives, axes))
 
 
 @kernel
@@ -82,7 +109,7 @@ def run_epochs(
     bounds: np.ndarray,
     first_epoch: int,
     last_epoch: int,
-    scratch: np.ndarray,
+    scratch: Scratch,
     rows: np.ndarray,
     edges: TiledEdges,
     nodes: Nodes,
@@ -121,7 +148,7 @@ def _measure(frozen: np.ndarray, course: Course, epoch: int) -> None:
 def _move_tiles(
     first: int,
     last: int,
-    scratch: np.ndarray,
+    scratch: Scratch,
     frozen: np.ndarray,
     moved: np.ndarray,
     edges: TiledEdges,
@@ -132,34 +159,34 @@ def _move_tiles(
     axes: tuple[int, ...],
 ) -> None:
     """Take one Adam step for the tiles from `first` up to `last`."""
-    log2_a, b, width = math.log2(forces.a), forces.b, len(axes)
-    anchor_scale, rate, salt = course.scales[epoch], course.rates[epoch], course.salts[epoch]
-    runs = len(nodes.draws) // forces.negatives
+    log2_a, width = math.log2(forces.a), len(axes)
+    attraction, repulsion = power_law(1 - forces.b, -log2_a), power_law(1 + forces.b, log2_a)
+    strata, (gaps, drawn, negatives) = nodes.strata, scratch
+    starts = edges.starts[epoch % len(edges.starts)]
+    anchor_scale, rate = course.scales[epoch], course.rates[epoch]
     for tile in range(first, last):
         at = tile * width * LANES
         own = load(nodes.positions, at, axes)
 
         pull = zeros(axes)  # 2ab q^(b-1) / (1 + a q^b) along each edge
-        for run in range(edges.starts[tile], edges.starts[tile + 1], RUN):
-            length = min(RUN, edges.starts[tile + 1] - run)
+        for run in range(starts[tile], starts[tile + 1], _RUN):
+            length = min(_RUN, starts[tile + 1] - run)
             for row in range(length):  # a loop of nothing but loads keeps many cache misses in flight at once
-                store(scratch, row * width * LANES, gather(frozen, edges.targets, (run + row) * LANES, axes) - own)
+                store(gaps, row * width * LANES, gather(frozen, edges.targets, (run + row) * LANES, axes) - own)
             for row in range(length):
-                gap = load(scratch, row * width * LANES, axes)
-                squared = sum_rows(gap * gap, 1e-8)
-                curve = scaled_power(squared, b, log2_a)
-                stiffness = curve / (squared * curve + squared) + forces.spring
+                gap = load(gaps, row * width * LANES, axes)
+                stiffness = falloff(sum_rows(gap * gap, 1e-8), attraction) + forces.spring
                 pull = pull + gap * (load(edges.weights, (run + row) * LANES) * stiffness)
 
         push = zeros(axes)  # 2b / (q (1 + a q^b)) from each negative
-        run = (((tile * 0x9E3779B1 + salt) & 0x7FFFFFFF) * runs) >> 31
-        for draw in range(run * forces.negatives, (run + 1) * forces.negatives):
-            gap = own - broadcast(frozen, nodes.draws[np.uintp(draw)] * width, axes)
-            squared = sum_rows(gap * gap, SOFTENING)
-            push = push + gap * (1.0 / (squared * scaled_power(squared, b, log2_a) + squared))
+        if tile == first or tile % (1 << strata.sharing) == 0:
+            draw(strata, tile, epoch, frozen, drawn, negatives, axes)
+        for stratum in range(len(strata.shares)):
+            gap = own - broadcast(negatives, stratum * width, axes)
+            push = push + gap * (falloff(sum_rows(gap * gap, SOFTENING), repulsion) * strata.shares[stratum])
 
         to_anchor = load(nodes.anchors, at, axes) * anchor_scale - own
-        force = pull + push * (forces.repulsion / forces.negatives) + to_anchor * forces.anchoring
+        force = pull + push * forces.repulsion + to_anchor * forces.anchoring
         velocity = load(nodes.velocity, at, axes) * _MOMENTUM + force * (1 - _MOMENTUM)
         size = sum_rows(force * force, 1e-20)
         variance = load(nodes.variance, tile * LANES) * _VARIANCE_MEMORY + size * (1 - _VARIANCE_MEMORY)

@@ -19,13 +19,27 @@ _TOP_REPULSION, _TOP_ANCHORING, _TOP_SPRING = 4.0, 4e-4, 0.02
 _MIDDLE_REPULSION, _MIDDLE_ANCHORING, _MIDDLE_SPRING = {1000: 4.5, 15_000: 10.0, 150_000: 20.0}, 5e-4, 0.003
 _CELL_REPULSION, _CELL_SPRING = {500: 4.5, 2000: 9.2, 100_000: 9.2, 1_000_000: 7.0}, 0.0095
 _CELL_ANCHORING = {4000: 4e-4, 20_000: 1.5e-3}
+_CELL_EDGES, _CELL_NEGATIVES = {1000: 20.0, 2500: 5.0}, {1000: 64.0, 2500: 32.0}
 _CELL_EPOCHS = {1000: 300.0, 3000: 110.0, 10_000: 65.0, 200_000: 70.0, 1_000_000: 50.0}
 
 
+class Sampling(NamedTuple):
+    """About how many edges and negatives a node meets in an epoch, and what share of the nodes counts as near it."""
+
+    edges: float
+    negatives: int
+    near: float = 0.03
+
+
+# The top level's nodes are in no order, so all are as near.
+_TOP_SAMPLING, _MIDDLE_SAMPLING = Sampling(np.inf, 64, 10.0), Sampling(12, 48)
+
+
 class Stage(NamedTuple):
-    """The forces, and for each epoch a learning rate and what is left of the last axis after it."""
+    """The forces, how they are sampled, and for each epoch a learning rate and what is left of the last axis."""
 
     forces: Forces
+    sampling: Sampling
     rates: np.ndarray
     flattening: np.ndarray | None = None
 
@@ -50,8 +64,8 @@ class Schedule(NamedTuple):
         """
         elapsed = np.linspace(0, 1, _TOP_EPOCHS, dtype=np.float32)
         squeeze = np.where(elapsed < 0.3, 0, 0.01 ** np.maximum((0.8 - elapsed) / 0.5, 0))
-        forces = Forces(*fit_curve(_COARSE_MIN_DIST, 1.0), _TOP_REPULSION, 96, _TOP_ANCHORING, _TOP_SPRING)
-        return Stage(forces, _rates(_TOP_EPOCHS, 1.5), 1 - squeeze if flatten else None)
+        forces = Forces(*fit_curve(_COARSE_MIN_DIST, 1.0), _TOP_REPULSION, _TOP_ANCHORING, _TOP_SPRING)
+        return Stage(forces, _TOP_SAMPLING, _rates(_TOP_EPOCHS, 1.5), 1 - squeeze if flatten else None)
 
     def middle(self, count: int) -> Stage:
         """The anchors fade on larger levels, where they would fold neighbouring sheets of cells onto each other.
@@ -60,16 +74,23 @@ class Schedule(NamedTuple):
         """
         smallness = min(1.0, _SMALL_LEVEL / count)
         repulsion = by_size(count, _MIDDLE_REPULSION) * _repulsion_share(self.min_dist) * self.repulsion
-        forces = Forces(*fit_curve(_COARSE_MIN_DIST, 1.0), repulsion, 48, _MIDDLE_ANCHORING * smallness, _MIDDLE_SPRING)
-        return Stage(forces, _rates(int(np.clip(360 * np.sqrt(smallness), 50, 200)), 1.2 if count < 30_000 else 0.9))
+        forces = Forces(*fit_curve(_COARSE_MIN_DIST, 1.0), repulsion, _MIDDLE_ANCHORING * smallness, _MIDDLE_SPRING)
+        return Stage(
+            forces,
+            _MIDDLE_SAMPLING,
+            _rates(int(np.clip(360 * np.sqrt(smallness), 50, 200)), 1.2 if count < 30_000 else 0.9),
+        )
 
     def cells(self, count: int) -> Stage:
         """The cells keep only enough anchoring to stop islands from drifting off."""
-        share, negatives = _repulsion_share(self.min_dist), 96 if count < 2000 else 64
+        share, sampling = (
+            _repulsion_share(self.min_dist),
+            Sampling(by_size(count, _CELL_EDGES), round(by_size(count, _CELL_NEGATIVES))),
+        )
         repulsion = by_size(count, _CELL_REPULSION) * share * self.repulsion
         anchoring = by_size(count, _CELL_ANCHORING)
-        forces = Forces(*fit_curve(self.min_dist, 1.0), repulsion, negatives, anchoring, _CELL_SPRING / share**2)
-        return Stage(forces, _rates(self.epochs, 0.6 * min(self.epochs / _SETTLING_EPOCHS, 1) ** 2, 1.5))
+        forces = Forces(*fit_curve(self.min_dist, 1.0), repulsion, anchoring, _CELL_SPRING / share**2)
+        return Stage(forces, sampling, _rates(self.epochs, 0.6 * min(self.epochs / _SETTLING_EPOCHS, 1) ** 2, 1.5))
 
 
 def _repulsion_share(min_dist: float) -> float:
