@@ -7,8 +7,9 @@ import numpy as np
 
 from sclayout.core import options
 from sclayout.core.matrices import as_dense, mid_ranks
-from sclayout.core.neighbors.clusters import TiledClusters, nearest
+from sclayout.core.neighbors.clusters import TiledClusters
 from sclayout.core.neighbors.frame import FAST_METRICS
+from sclayout.core.neighbors.matching import nearest
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.workers import Workers, start_workers

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sclayout.core.graph.build import Graph
-from sclayout.core.neighbors.clusters import nearest
 from sclayout.core.neighbors.frame import Frame
+from sclayout.core.neighbors.matching import nearest
 from sclayout.core.runtime.workers import SERIAL
 
 _EDGES, _WITNESSES = 300, 6000

@@ -13,6 +13,8 @@ _RADIUS, BEYOND, _EMPTY = 27_000, 1.5e9, 1_600_000_000
 # Rounding changes a distance by 0.41 steps in the root mean square, whatever the number of columns.
 ROUNDING = 1.5
 _SAMPLE = 2048
+# From this many columns and points, ranking on the grid is the faster way.
+_LEAST_COLUMNS, _LEAST_POINTS = 6, 100
 
 
 @dataclass(frozen=True)
@@ -48,15 +50,21 @@ class Grid:
         return packed.view(np.float32)
 
 
+def grid_for(points: np.ndarray, count: int | None = None) -> Grid | None:
+    """A grid that holds the points, if it would speed a search among them, or among `count` centres of theirs."""
+    worthwhile = points.shape[1] >= _LEAST_COLUMNS and (count or len(points)) >= _LEAST_POINTS
+    return Grid.fit(points) if worthwhile else None
+
+
 def emptied(encoded: np.ndarray, rows: np.ndarray) -> None:
     """Put these rows beyond all others."""
     encoded[rows] = 0
     encoded.view(np.int32)[rows, -1] = _EMPTY
 
 
-def drawn_in(encoded: np.ndarray) -> np.ndarray:
-    """Which rows lay outside the ball."""
-    return encoded.view(np.int32)[:, -1] > 0.49 * _RADIUS**2
+def reaches_out(encoded: np.ndarray, steps: np.ndarray | float = 0.0) -> np.ndarray:
+    """Which rows lay outside the ball, or lie within so many steps of a point that may have."""
+    return np.sqrt(encoded.view(np.int32)[:, -1] * 2.0) + steps > 0.99 * _RADIUS
 
 
 @kernel

@@ -5,8 +5,12 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from sclayout.core.neighbors.clusters import TiledClusters, grid_for, nearest_centres, stable_order
+from sclayout.core.neighbors.centres import Centres, nearest_centres
+from sclayout.core.neighbors.clusters import stable_order
 from sclayout.core.neighbors.frame import Frame
+from sclayout.core.neighbors.grid import Grid, grid_for
+from sclayout.core.runtime.lanes import LANES
+from sclayout.core.runtime.tiles import tile_count
 from sclayout.core.runtime.workers import Workers
 
 
@@ -26,11 +30,40 @@ def kmeans(
     """
     sample = points[rng.choice(len(points), min(len(points), count * per_centre), replace=False)]
     centres = spread_seeds(sample, count, rng, workers)[0] if spread else sample[:count]
+    grid = grid_for(sample, len(centres))
     for _ in range(rounds):
-        owner = nearest_centres(centres, sample, workers).home
-        occupied = np.bincount(owner, minlength=len(centres)) > 0
-        centres = group_means(sample, owner, len(centres))[occupied]
+        centres = _moved(Centres.plain(centres, grid, workers), sample, workers)
     return centres
+
+
+def ordered_kmeans(
+    points: np.ndarray, count: int, grid: Grid | None, rng: np.random.Generator, workers: Workers
+) -> np.ndarray:
+    """A short `kmeans`, after which near centres have near numbers."""
+    sample = points.take(rng.choice(len(points), min(len(points), count * 24), replace=False), axis=0)
+    centres = sample[:count]
+    centres = centres[_halving_order(centres)]
+    for _ in range(2):
+        centres = _moved(Centres.ordered(centres, grid, workers), sample, workers)
+    return centres[_halving_order(centres)]
+
+
+def _moved(centres: Centres, sample: np.ndarray, workers: Workers) -> np.ndarray:
+    owner, count = centres.homes(sample, workers).home, len(centres.tiled.points)
+    return group_means(sample, owner, count)[np.bincount(owner, minlength=count) > 0]
+
+
+def _halving_order(points: np.ndarray) -> np.ndarray:
+    """Rows cut again and again across their widest direction, until each part is one tile."""
+    if len(points) <= LANES:
+        return np.arange(len(points))
+    centred = points - points.mean(axis=0, dtype=np.float64)
+    along = centred @ centred[np.einsum("ij,ij->i", centred, centred).argmax()]
+    along = centred @ (along @ centred)
+    order = along.argsort()
+    tiles = tile_count(len(points))  # the cut is at the mean, but never far to one side
+    cut = LANES * min(max(round(np.count_nonzero(along < 0) / LANES), 1 + tiles // 8), tiles - 1 - tiles // 8)
+    return np.concatenate([part[_halving_order(points[part])] for part in (order[:cut], order[cut:])])
 
 
 def cluster_labels(points: np.ndarray, count: int, rng: np.random.Generator, workers: Workers) -> np.ndarray:
@@ -78,6 +111,6 @@ def spread_seeds(
         if first:
             waits = rng.exponential(size=len(points)) / (squared + 1e-30)  # the shortest waits are a weighted draw
             seeds[first:last] = points[np.argpartition(waits, last - first)[: last - first]]
-        home, to_home, _ = TiledClusters.whole(seeds[first:last], grid, workers).homes(points, workers)
+        home, to_home, _ = Centres.plain(seeds[first:last], grid, workers).homes(points, workers)
         owner, squared = np.where(to_home < squared, home + np.int32(first), owner), np.minimum(squared, to_home)
     return seeds, owner

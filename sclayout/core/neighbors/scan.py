@@ -39,7 +39,9 @@ _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 
 @inlined
-def _scores(tiles: np.ndarray, tile: int, queries: np.ndarray, starts: tuple[int, ...], step: float | None) -> object:
+def tile_scores(
+    tiles: np.ndarray, tile: int, queries: np.ndarray, starts: tuple[int, ...], step: float | None
+) -> object:
     """On the grid, a tile holds -x."""
     columns, total = queries.shape[1], zeros(starts)
     first = tile * columns * LANES
@@ -96,7 +98,7 @@ def scan(
             starts = row_starts(visitors, at, stop, queries.shape[1], _MEMBERS)
             bounds = row_starts(visitors, at, stop, best.shape[1], _MEMBERS)
             for tile in range(tile_starts[cluster], tile_starts[cluster + 1]):
-                store(offers, 0, _scores(tiles, tile, queries, starts, step))
+                store(offers, 0, tile_scores(tiles, tile, queries, starts, step))
                 members = rows_below(load(offers, 0, _MEMBERS), broadcast(best, last, bounds))
                 members &= (1 << min(GROUP, stop - at)) - 1
                 while members:
@@ -127,9 +129,9 @@ def squared_distance(first: np.ndarray, row: int, second: np.ndarray, other: int
 
 
 @kernel
-def remeasure(points: np.ndarray, queries: np.ndarray, best: np.ndarray, found: np.ndarray) -> None:
-    """Replace the scores by squared distances, and sort each row by them."""
-    for row in range(len(queries)):
+def remeasure(points: np.ndarray, queries: np.ndarray, rows: np.ndarray, best: np.ndarray, found: np.ndarray) -> None:
+    """In these rows, replace the scores by squared distances and sort by them."""
+    for row in rows:
         for place in range(best.shape[1]):
             point = np.intp(found[row, place])
             if point < 0:
@@ -144,61 +146,6 @@ def remeasure(points: np.ndarray, queries: np.ndarray, best: np.ndarray, found: 
 
 
 @kernel
-def find_homes(
-    tiles: np.ndarray,
-    queries: np.ndarray,
-    rows: np.ndarray,
-    step: float | None,
-    home: np.ndarray,
-    scores: np.ndarray,
-    scratch: np.ndarray,
-) -> None:
-    """Each row's nearest point and its score; and in `scores[1]`, about that of the sixth nearest.
-
-    Only the best point in each lane is kept, which needs no branch. The fifth of those is on average the sixth of all.
-    """
-    least, where, ranks = scratch[0], scratch[1], scratch[2]
-    for at in range(0, len(rows), GROUP):
-        starts = row_starts(rows, at, len(rows), queries.shape[1], _MEMBERS)
-        store(least, 0, zeros(starts) + np.inf)
-        store(where, 0, zeros(starts))
-        for tile in range(len(tiles)):
-            found, before = _scores(tiles, tile, queries, starts, step), load(least, 0, _MEMBERS)
-            store(where, 0, if_below(found, before, tile, load(where, 0, _MEMBERS)))
-            store(least, 0, if_below(found, before, found, before))
-        for member in range(min(GROUP, len(rows) - at)):
-            own, rank = load(least, member * LANES), zeros((0,))
-            for lane in range(LANES):
-                rank = rank + if_below(least[member, lane], own, 1.0, 0.0)
-            lane = first_lane(lanes_below(rank, 0.5))
-            home[at + member], scores[0, at + member] = int(where[member, lane]) * LANES + lane, least[member, lane]
-            store(ranks, 0, if_below(rank, 4.5, own, 0.0))
-            fifth = ranks[0, 0]
-            for lane in range(1, LANES):
-                fifth = max(fifth, ranks[0, lane])
-            scores[1, at + member] = fifth
-
-
-@kernel
-def mark_within(
-    tiles: np.ndarray,
-    queries: np.ndarray,
-    rows: np.ndarray,
-    limits: np.ndarray,
-    step: float | None,
-    masks: np.ndarray,
-    scratch: np.ndarray,
-) -> None:
-    """Set bit l of `masks[tile, row]` where that point's score is below the row's limit."""
-    for at in range(0, len(rows), GROUP):
-        starts = row_starts(rows, at, len(rows), queries.shape[1], _MEMBERS)
-        for tile in range(len(tiles)):
-            store(scratch, 0, _scores(tiles, tile, queries, starts, step))
-            for member in range(min(GROUP, len(rows) - at)):
-                masks[tile, at + member] = lanes_below(load(scratch, member * LANES), limits[at + member])
-
-
-@kernel
 def all_distances(
     tiles: np.ndarray, queries: np.ndarray, rows: np.ndarray, out: np.ndarray, scratch: np.ndarray
 ) -> None:
@@ -206,21 +153,6 @@ def all_distances(
     for at in range(0, len(rows), GROUP):
         starts = row_starts(rows, at, len(rows), queries.shape[1], _MEMBERS)
         for tile in range(len(tiles)):
-            store(scratch, 0, _scores(tiles, tile, queries, starts, None))
+            store(scratch, 0, tile_scores(tiles, tile, queries, starts, None))
             for member in range(min(GROUP, len(rows) - at)):
                 store(out, (at + member) * out.shape[1] + tile * LANES, load(scratch, member * LANES))
-
-
-@kernel
-def list_visitors(masks: np.ndarray, home: np.ndarray, ends: np.ndarray, visitors: np.ndarray, fill: bool) -> None:
-    """Count each cluster's marked rows, home rows aside, into `ends`; with `fill`, also list them."""
-    for tile in range(len(masks)):
-        for row in range(masks.shape[1]):
-            mask = np.int64(masks[tile, row])
-            while mask:
-                cluster = tile * LANES + first_lane(mask)
-                mask &= mask - 1
-                if cluster != home[row]:
-                    if fill:
-                        visitors[ends[cluster]] = row
-                    ends[cluster] += 1

@@ -4,11 +4,14 @@ import numpy as np
 from scipy import sparse
 
 from sclayout.core.matrices import Matrix
-from sclayout.core.neighbors.clusters import APPROXIMATE, EXACT, Homes, Neighbors
+from sclayout.core.neighbors.centres import Homes
+from sclayout.core.neighbors.clusters import Neighbors
 from sclayout.core.neighbors.copies import Rows
+from sclayout.core.neighbors.fitting import fit_index
 from sclayout.core.neighbors.frame import FAST_METRICS, Frame
-from sclayout.core.neighbors.index import EXACT_UP_TO, ClusterIndex, Partition, fit_index, wanted_recall
+from sclayout.core.neighbors.index import EXACT_UP_TO, ClusterIndex, Partition
 from sclayout.core.neighbors.library import LibraryIndex
+from sclayout.core.neighbors.matching import EXACT, ROUGH
 from sclayout.core.runtime.workers import Workers
 
 
@@ -39,11 +42,11 @@ class Search:
             return
         self.points = self.frame.coordinates(values, dense=True)
         if partition is None and self.count > EXACT_UP_TO:
-            recall, rng = wanted_recall(self.count, for_layout), np.random.default_rng(seed)
-            self._index, self._homes = fit_index(self.points, k, recall, rng, workers)
+            rng = np.random.default_rng(seed)
+            self._index, self._homes = fit_index(self.points, k, rng, workers, for_layout=for_layout)
             self.partition = self._index.partition
         else:
-            self._index = ClusterIndex(self.points, partition, workers, APPROXIMATE if for_layout else EXACT)
+            self._index = ClusterIndex(self.points, partition, workers, ROUGH if for_layout else EXACT)
 
     def renumber(self, workers: Workers) -> Rows:
         """Number the points cluster by cluster from now on, and return their old numbers in the new order.

@@ -5,7 +5,7 @@ import numpy as np
 from sclayout.core.graph.build import Graph, row_block, row_normalised
 from sclayout.core.graph.coarsen import pooled
 from sclayout.core.matrices import spaced_rows
-from sclayout.core.neighbors.clusters import nearest_centres
+from sclayout.core.neighbors.centres import nearest_centres
 from sclayout.core.neighbors.kmeans import group_means, spread_seeds
 from sclayout.core.neighbors.scan import squared_distance
 from sclayout.core.phate.modes import slow_modes

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sclayout.core.neighbors.clusters import APPROXIMATE, Neighbors, TiledClusters, grid_for
+from sclayout.core.neighbors.clusters import Neighbors, TiledClusters
+from sclayout.core.neighbors.grid import grid_for
+from sclayout.core.neighbors.matching import APPROXIMATE, nearest_among
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.workers import SERIAL, Workers
 
@@ -105,7 +107,7 @@ def _tiled(points: np.ndarray) -> TiledClusters:
 
 
 def _near(points: TiledClusters, queries: np.ndarray, k: int, workers: Workers = SERIAL) -> Neighbors:
-    return points.nearest(queries, k, workers, None, APPROXIMATE)
+    return nearest_among(points, queries, k, workers, APPROXIMATE)
 
 
 def _twins(reference: TiledClusters, found: Neighbors, rng: np.random.Generator) -> np.ndarray:

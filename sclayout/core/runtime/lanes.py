@@ -358,6 +358,18 @@ def subtract_integers(_typing: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def and_integers(_typing: Any, left: Any, right: Any) -> Any:
+    """The bits that are set in both."""
+    return _on_integers("and_", left, right)
+
+
+@intrinsic
+def or_integers(_typing: Any, left: Any, right: Any) -> Any:
+    """The bits that are set in either."""
+    return _on_integers("or_", left, right)
+
+
+@intrinsic
 def shift_integers(_typing: Any, left: Any, right: Any) -> Any:
     """Each int32 on the left times 2 to the power of that on the right."""
     return _on_integers("shl", left, right)

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sclayout.core.neighbors.clusters import nearest
 from sclayout.core.neighbors.kmeans import group_means
+from sclayout.core.neighbors.matching import nearest
 from sclayout.core.projection.hierarchy import find_types
 from sclayout.core.projection.prototypes import FACTORS, Prototypes, outline, split_types
 from sclayout.core.runtime.workers import Workers, start_workers
