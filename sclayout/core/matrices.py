@@ -78,7 +78,7 @@ def require_finite(matrix: Matrix, name: str, row_names: Sequence[Any] | None = 
     if matrix.dtype.kind != "f":
         return
     values = matrix if isinstance(matrix, np.ndarray) else matrix.data
-    if all(np.isfinite(values[rows]).all() for rows in slices(len(values), 1 << 16)):
+    if sum_of_squares(values) < np.inf or all(np.isfinite(values[rows]).all() for rows in slices(len(values), 1 << 16)):
         return
     if isinstance(matrix, np.ndarray):
         bad = np.flatnonzero(~np.isfinite(matrix).all(axis=1))
@@ -105,7 +105,19 @@ def refuse_rows(
 
 def spaced_rows(count: int, most: int) -> np.ndarray:
     """Up to `most` row numbers, evenly spaced over `count` rows."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+    return np.arange(count) if count <= most else np.linspace(0, count - 1, most).round().astype(np.intp)
+
+
+def lower_quantile(values: np.ndarray, shares: Any) -> np.ndarray:
+    """Down the first axis. On a sample, sorting is several times as fast as `np.quantile`."""
+    return np.sort(values, axis=0)[np.multiply(shares, len(values) - 1).astype(np.intp)]
+
+
+def sum_of_squares(values: np.ndarray) -> float:
+    """The quickest pass that shows floats to be finite and of moderate size."""
+    axes = list(range(values.ndim))
+    with np.errstate(all="ignore"):
+        return float(np.einsum(values, axes, values, axes, []))
 
 
 def mid_ranks(values: np.ndarray) -> np.ndarray:

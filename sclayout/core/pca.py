@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from sclayout.core.matrices import Matrix, spaced_rows
+from sclayout.core.matrices import Matrix, lower_quantile, spaced_rows
 from sclayout.core.runtime.workers import slices
 
 _EXACT_COLUMNS = 256
@@ -54,9 +54,9 @@ def robust_scores(points: Matrix, count: int) -> np.ndarray:
 def rein_in(points: np.ndarray) -> np.ndarray:
     """Centre the points and draw the farthest in, so that a few outliers set neither the axes nor the scale."""
     sample = spaced_rows(len(points), _SAMPLE)
-    centred = points - np.median(points[sample[::8]], axis=0)
+    centred = points - lower_quantile(points[sample[::8]], 0.5)
     radii = np.sqrt(np.einsum("ij,ij->i", centred, centred))
-    limit = 1.3 * (np.quantile(radii[sample], 0.95) or radii.max()) or 1
+    limit = 1.3 * (lower_quantile(radii[sample], 0.95) or radii.max()) or 1
     centred /= np.maximum(radii, limit)[:, None]
     return centred - centred[sample].mean(axis=0)
 

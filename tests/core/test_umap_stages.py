@@ -82,7 +82,7 @@ def test_lanes_obey_bounds_checking():
 def test_epochs_follow_umap_forces_on_average(neighbors, width):
     graph, (a, b), rng = fuzzy_graph(neighbors, SERIAL), fit_curve(0.5, 1), np.random.default_rng(0)
     mass, epochs = graph.sum(axis=1), 1200
-    edges, placed = tile_edges(graph, mass, np.arange(103), 5, SERIAL)
+    edges, placed, _ = tile_edges(graph, mass, np.arange(103), 5, SERIAL)
     assert len(edges.starts) > 2
     positions = rng.normal(scale=3, size=(103, width)).astype("f4")
     tiles, strata = tile(positions), Strata.of(mass[placed], 16, 0.05, rng)

@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from sclayout.core.graph.build import Graph, by_rows, csr, row_block, row_sums
+from sclayout.core.graph.build import Graph, by_rows, csr, row_sums
 from sclayout.core.neighbors.clusters import stable_order, starts_of
 from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.workers import Workers
 
+_LAST_NODE, _ONE_EDGE = 2**31 - 1, 2**30
+
 
 def group_nodes(graph: Graph, mass: np.ndarray, largest: int) -> tuple[np.ndarray, int]:
     """Return each node's group, of at most `largest` nodes, and the number of groups."""
-    group = np.full(graph.shape[0], -1, np.int32)
-    sizes = np.zeros(graph.shape[0], np.int32)
-    return group, _join_heavy_edges(graph.indptr, graph.indices, graph.data, mass, largest, group, sizes)
+    group, earlier = np.full((2, graph.shape[0]), -1, np.int32)
+    state = group, earlier, np.zeros((graph.shape[0], 2), np.int32), np.divide(1, mass.clip(1e-30), dtype=np.float32)
+    return group, _join_heavy_edges(graph.indptr, graph.indices, graph.data, largest, *state)
 
 
 def contract(graph: Graph, group: np.ndarray, count: int, workers: Workers) -> Graph:
@@ -54,10 +56,11 @@ def thin(graph: Graph, edges: int, workers: Workers) -> Graph:
     """
 
     def thin_rows(rows: slice) -> Graph:
-        block = row_block(graph, rows).copy()
-        _pool_light_edges(block.indptr, block.indices, block.data, rows.start, edges)
-        block.eliminate_zeros()
-        return block
+        starts = graph.indptr[rows.start : rows.stop + 1]
+        ends, most = np.zeros(len(starts), np.int64), starts[-1] - starts[0]
+        columns, weights = np.empty(most, np.int32), np.empty(most, np.float32)
+        _pool_light_edges(starts, graph.indices, graph.data, rows.start, edges, ends, columns, weights)
+        return csr(weights[: ends[-1]], columns[: ends[-1]], ends, graph.shape[1])
 
     return by_rows(thin_rows, graph.shape[0], workers, 2048, 512)
 
@@ -91,18 +94,29 @@ def _pool_rows(
 
 
 @kernel
-def _pool_light_edges(starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, first_row: int, edges: int) -> None:
+def _pool_light_edges(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    first_row: int,
+    edges: int,
+    ends: np.ndarray,
+    kept_columns: np.ndarray,
+    kept_weights: np.ndarray,
+) -> None:
+    """Weights are counted in heavy edges. A light one is kept where their running sum passes a half."""
+    filled = np.uintp(0)
     for row in range(len(starts) - 1):
-        total = 0.0
-        for edge in range(starts[row], starts[row + 1]):
-            weights[edge] *= columns[edge] != first_row + row
-            total += weights[edge]
-        heavy, pooled = total / edges, 0.0
-        for edge in range(starts[row], starts[row + 1]):
-            if 0 < weights[edge] < heavy:
-                pooled += weights[edge]
-                weights[edge] = heavy if pooled >= heavy / 2 else 0
-                pooled -= weights[edge]
+        first, last, total = np.uintp(starts[row]), np.uintp(starts[row + 1]), 1e-300
+        for edge in range(first, last):
+            total += weights[edge] * (columns[edge] != first_row + row)
+        heavy, scale, pooled = np.float32(total / edges), _ONE_EDGE * edges / total, _ONE_EDGE // 2
+        for edge in range(first, last):
+            share = np.int64(min(weights[edge] * scale, _ONE_EDGE)) * (columns[edge] != first_row + row)
+            pooled += share
+            kept_columns[filled], kept_weights[filled] = columns[edge], max(weights[edge], heavy)
+            filled, pooled = filled + np.uintp(pooled >= _ONE_EDGE), pooled & _ONE_EDGE - 1
+        ends[row + 1] = filled
 
 
 @kernel
@@ -110,28 +124,32 @@ def _join_heavy_edges(
     starts: np.ndarray,
     columns: np.ndarray,
     weights: np.ndarray,
-    mass: np.ndarray,
     largest: int,
     group: np.ndarray,
-    sizes: np.ndarray,
+    earlier: np.ndarray,
+    groups: np.ndarray,
+    appeal: np.ndarray,
 ) -> int:
-    """Each free node joins the neighbour with the most weight for its mass, so that hubs do not swallow all."""
+    """Each free node joins the neighbour with the most weight for its mass, so that hubs do not swallow all.
+
+    `appeal` is 1 / mass, or 0 in a full group. `groups` has sizes and last members; `earlier` chains the rest.
+    """
     count = 0
     for node in range(len(group)):
         if group[node] >= 0:
             continue
-        partner, strongest = -1, 0.0
-        for edge in range(starts[node], starts[node + 1]):
-            other = columns[edge]
-            strength = weights[edge] / mass[other]
-            if strength > strongest and other != node and (group[other] < 0 or sizes[group[other]] < largest):
-                partner, strongest = other, strength
-        if partner >= 0 and group[partner] >= 0:
-            group[node] = group[partner]
-            sizes[group[node]] += 1
-            continue
-        group[node], sizes[count] = count, 1
-        if partner >= 0:
-            group[partner], sizes[count] = count, 2
-        count += 1
+        own, appeal[node], best = appeal[node], 0, 0
+        for edge in range(np.uintp(starts[node]), np.uintp(starts[node + 1])):
+            strength = np.float32(weights[edge] * appeal[np.uint32(columns[edge])])
+            best = max(best, np.int64(strength.view(np.int32)) << 32 | _LAST_NODE - columns[edge])  # needs no branch
+        partner, appeal[node] = _LAST_NODE - (best & _LAST_NODE) if best >> 32 else node, own
+        if group[partner] < 0:
+            group[partner], groups[count, 0], groups[count, 1] = count, 1, partner
+            count += 1
+        if partner != node:
+            group[node] = joined = group[partner]
+            earlier[node], groups[joined, 0], groups[joined, 1] = groups[joined, 1], groups[joined, 0] + 1, node
+            member = node if groups[joined, 0] >= largest else -1
+            while member >= 0:
+                appeal[member], member = 0, earlier[member]
     return count

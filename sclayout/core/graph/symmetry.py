@@ -1,12 +1,13 @@
 """One weight for each pair of cells, from the two that they give each other."""
 
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from sclayout.core.graph.build import Graph, by_rows, csr, row_block
-from sclayout.core.runtime.jit import kernel
+from sclayout.core.runtime.jit import inlined, kernel
 from sclayout.core.runtime.workers import Workers
 
 
@@ -28,7 +29,10 @@ def symmetrise(directed: Graph, join: Join, workers: Workers, *, loops: bool = F
             backward.sum_duplicates()
         most, starts = forward.nnz + backward.nnz, np.zeros_like(forward.indptr)
         columns, weights = np.empty(most, np.int32), np.empty(most, np.float32)
-        sides = ((each.indptr, each.indices, each.data) for each in (forward, backward))
+        sides = (
+            (each.indptr, each.indices, each.data.astype(np.float32, copy=False).view(np.int32))
+            for each in (forward, backward)
+        )
         _merge_rows(*sides, int(join), starts, columns, weights)
         joined = csr(weights[: starts[-1]], columns[: starts[-1]], starts, directed.shape[1])
         return (
@@ -41,19 +45,26 @@ def symmetrise(directed: Graph, join: Join, workers: Workers, *, loops: bool = F
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
+@inlined
+def _entry(rows: Rows, at: int, end: int) -> tuple[Any, Any]:
+    """A column and its weight's bits. From the row's `end`, the column is beyond all others."""
+    column, bits = (rows[1][at], rows[2][at]) if at < np.uintp(len(rows[1])) else (np.int32(0), np.int32(0))
+    return column + (np.int64(at >= end) << 32), bits
+
+
 @kernel
 def _merge_rows(
     first: Rows, second: Rows, join: int, starts: np.ndarray, columns: np.ndarray, weights: np.ndarray
 ) -> None:
     """Which side comes next cannot be predicted, so the loop counts and multiplies where it might branch."""
-    filled, past = np.uintp(0), np.int32(2**31 - 1)
+    filled = np.uintp(0)
     for row in range(len(starts) - 1):
         i, i_end = np.uintp(first[0][row]), np.uintp(first[0][row + 1])
         j, j_end = np.uintp(second[0][row]), np.uintp(second[0][row + 1])
         while i < i_end or j < j_end:
-            left, a = (first[1][i], first[2][i]) if i < i_end else (past, np.float32(0))
-            right, b = (second[1][j], second[2][j]) if j < j_end else (past, np.float32(0))
-            a, b = a * np.float32(left <= right), b * np.float32(right <= left)
+            (left, left_bits), (right, right_bits) = _entry(first, i, i_end), _entry(second, j, j_end)
+            a = np.int32(left_bits * (left <= right)).view(np.float32)
+            b = np.int32(right_bits * (right <= left)).view(np.float32)
             weight = (
                 a + b - a * b if join == Join.UNION else (a + b) * np.float32(0.5) if join == Join.MEAN else max(a, b)
             )

@@ -102,7 +102,9 @@ class TiledClusters:
 
 def starts_of(sizes: np.ndarray) -> np.ndarray:
     """Where each run of the given sizes starts, and where the last one ends."""
-    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    starts[1:] = sizes
+    return starts.cumsum(out=starts)
 
 
 def stable_order(labels: np.ndarray, count: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sclayout.core.matrices import Matrix, densify, spaced_rows
+from sclayout.core.matrices import Matrix, densify, lower_quantile, spaced_rows, sum_of_squares
 from sclayout.core.runtime.workers import slices
 
 ANGULAR_METRICS = ("cosine", "correlation")
@@ -52,11 +52,11 @@ class Frame:
             return cls(metric, origin, 1.0)
         sample = values[spaced_rows(values.shape[0], 255)].astype(np.float64)
         if isinstance(values, np.ndarray):
-            low, middle, high = np.quantile(sample, [0.1, 0.5, 0.9], axis=0, method="lower")
+            low, middle, high = lower_quantile(sample, [0.1, 0.5, 0.9])
             origin = np.where(np.abs(middle) / 64 > (high - low).max(), middle, 0.0)
             sample -= origin
         # A usual row sets the unit. Under that of a fill value, all other distances would round to zero.
-        largest = np.quantile(densify(abs(sample).max(axis=1)), 0.75, method="lower")
+        largest = float(lower_quantile(densify(abs(sample).max(axis=1)).ravel(), 0.75))
         if largest == 0:
             largest = np.abs([densify(values.max(axis=0)) - origin, densify(values.min(axis=0)) - origin]).max()
         fits = largest == 0 or 2.0**-12 < largest < 2.0**24
@@ -90,7 +90,7 @@ class Frame:
 
 
 def _within_range(values: np.ndarray) -> bool:
-    return values.size == 0 or max(values.max(), -values.min()) <= _LARGEST
+    return sum_of_squares(values) <= _LARGEST**2 or max(values.max(), -values.min()) <= _LARGEST
 
 
 def _unit_rows(block: np.ndarray, *, centred: bool) -> np.ndarray:

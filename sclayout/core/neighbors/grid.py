@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sclayout.core.matrices import spaced_rows
+from sclayout.core.matrices import lower_quantile, spaced_rows
 from sclayout.core.runtime.jit import kernel
 
 # Rows are drawn into a ball of this many steps. No half of a squared distance then reaches `BEYOND`, and the half
@@ -30,9 +30,8 @@ class Grid:
     @classmethod
     def fit(cls, points: np.ndarray) -> "Grid":
         """The ball is twice as wide as a sample of the points, far outliers aside."""
-        sample = points[spaced_rows(len(points), _SAMPLE)]
-        few = sample[spaced_rows(len(sample), 15)]
-        origin = np.sort(few, axis=0)[len(few) // 2]
+        sample = points.take(spaced_rows(len(points), _SAMPLE), axis=0)
+        origin = lower_quantile(sample[spaced_rows(len(sample), 15)], 0.5)
         sample -= origin
         squares = np.sort(np.einsum("ij,ij->i", sample, sample))
         radius = 2 * np.sqrt(min(float(squares[-1]), 9 * float(squares[len(squares) * 97 // 100])))

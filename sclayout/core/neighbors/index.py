@@ -69,7 +69,7 @@ class ClusterIndex:
             return nearest_among(self.clusters, queries, k, workers, self._tolerance, _LABEL)
         home, to_home, to_sixth = self._centres.homes(queries, workers) if homes is None else homes
         limits = to_sixth + np.float32(partition.reach) * (to_home + partition.radii[home])
-        order = stable_order(home, len(partition.centres))
+        order = np.arange(len(home)) if (home[:-1] <= home[1:]).all() else stable_order(home, len(partition.centres))
         result = Neighbors.empty(len(queries), k)
 
         def search_block(part: slice) -> None:

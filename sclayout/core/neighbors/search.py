@@ -12,6 +12,7 @@ from sclayout.core.neighbors.frame import FAST_METRICS, Frame
 from sclayout.core.neighbors.index import EXACT_UP_TO, ClusterIndex, Partition
 from sclayout.core.neighbors.library import LibraryIndex
 from sclayout.core.neighbors.matching import EXACT, ROUGH
+from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.workers import Workers
 
 
@@ -76,15 +77,17 @@ class Search:
         """The `k` nearest other points of each point, or of those in `rows`."""
         found = self._nearest(self.points if rows is None else self.points[rows], k + 1, workers, own=rows is None)
         own = np.arange(self.count) if rows is None else rows
+        result = Neighbors.empty(len(own), max(found.indices.shape[1] - 1, 0))
 
         def drop_self(part: slice) -> None:
-            # By index, not by distance: a copy of the point may come before it, or push it off the list.
-            passed = np.logical_or.accumulate(found.indices[part, :-1] == own[part, None], axis=1)
-            for values in found:
-                values[part, :-1] = np.where(passed, values[part, 1:], values[part, :-1])
+            _drop_own(
+                own[part].astype(np.int32),
+                *(np.ascontiguousarray(each[part]) for each in found),
+                *(each[part] for each in result),
+            )
 
-        workers.over(drop_self, len(own), workers.share(len(own), 2048, 1 << 14))
-        return Neighbors(found.indices[:, :-1], found.distances[:, :-1])
+        workers.over(drop_self, len(own), 1 << 14)
+        return result
 
     def _nearest(self, queries: Matrix, k: int, workers: Workers, *, own: bool = False) -> Neighbors:
         k = min(k, self.count)
@@ -94,3 +97,15 @@ class Search:
             return self._index.query(queries, k, workers, own=own)
         indices, squared = self._index.query(queries, k, workers, self._homes if own else None)
         return Neighbors(indices, self.frame.distances(squared))
+
+
+@kernel
+def _drop_own(
+    own: np.ndarray, indices: np.ndarray, distances: np.ndarray, others: np.ndarray, to_others: np.ndarray
+) -> None:
+    """By index, not by distance: a copy of the point may come before it, or push it off the list."""
+    for row in range(len(own)):
+        passed = False
+        for place in range(others.shape[1]):
+            passed |= indices[row, place] == own[row]
+            others[row, place], to_others[row, place] = indices[row, place + passed], distances[row, place + passed]

@@ -38,8 +38,7 @@ class Descent:
         for depth in reversed(range(max(len(levels) - 1, 1))):
             level = levels[depth]
             order = stable_order(curve_ranks(positions)[level.parent], len(positions))
-            positions = spread_to_children(level, positions, self.workers)
-            positions += 0.01 * self.rng.standard_normal(positions.shape, np.float32)
+            positions = spread_to_children(level, positions, self.rng, self.workers)
             stage = self.schedule.middle(len(order)) if depth else self.schedule.cells(len(order))
             if depth == 0 and self.charges is not None:
                 return self._with_feedback(self.charges, order, positions, stage)
@@ -55,7 +54,8 @@ class Descent:
 
     def _optimised(self, depth: int, level: Level, order: np.ndarray, start: np.ndarray, stage: Stage) -> np.ndarray:
         anchors = self.start.anchors[depth]
-        anchors = np.pad(anchors, [(0, 0), (0, start.shape[1] - anchors.shape[1])])
+        if spare := start.shape[1] - anchors.shape[1]:
+            anchors = np.pad(anchors, [(0, 0), (0, spare)])
         if self.pins is None:
             return optimise(level, order, start, anchors, stage, self.rng, self.workers)
         start, held = self.pins.restored(depth, start), self.pins.held[depth]

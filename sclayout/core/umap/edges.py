@@ -31,8 +31,8 @@ class TiledEdges(NamedTuple):
 
 def tile_edges(
     graph: Graph, mass: np.ndarray, order: np.ndarray, in_a_turn: float, workers: Workers
-) -> tuple[TiledEdges, np.ndarray]:
-    """Return the tiled edges and the node in each place. `order` keeps linked nodes near each other in memory."""
+) -> tuple[TiledEdges, np.ndarray, np.ndarray]:
+    """The tiled edges, the node in each place, and each node's place. `order` keeps linked nodes together."""
     degrees = np.diff(graph.indptr)
     windows = np.full(-(-len(order) // _WINDOW) * _WINDOW, np.iinfo(np.int64).max)
     windows[: len(order)] = degrees[order].astype(np.int64) << 32 | order
@@ -46,8 +46,8 @@ def tile_edges(
     shape = starts[-1], LANES
     edges = TiledEdges(starts[:-1].reshape(turns, -1), np.zeros(shape, np.int32), aligned_zeros(*shape))
     arrays = graph.indptr, graph.indices, graph.data, mass, nodes, place
-    workers.over(lambda tiles: _fill(*arrays, tiles.start, tiles.stop, edges), tile_count(len(nodes)), 1024)
-    return edges, nodes
+    workers.over(lambda tiles: _fill(*arrays, tiles.start, tiles.stop, edges), tile_count(len(nodes)), 256)
+    return edges, nodes, place
 
 
 @kernel

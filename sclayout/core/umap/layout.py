@@ -122,7 +122,7 @@ def umap_layout(
             start = pinned_start(levels, pins, points, cells)
         positions = Descent(levels, start, schedule, pins, charges, rng, workers).positions()
     positions = positions if pins is None else pins.origin + pins.unit * positions.astype(np.float64)
-    return given.finished(positions[cells.stand_ins], spread)
+    return given.finished(positions.take(cells.stand_ins, axis=0), spread)
 
 
 def _graph(

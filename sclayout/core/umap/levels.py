@@ -5,9 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from sclayout.core.graph.build import Graph, multiply, row_sums
+from sclayout.core.graph.build import Graph, row_sums
 from sclayout.core.graph.coarsen import contract, group_nodes, thin
 from sclayout.core.neighbors.kmeans import group_means
+from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.workers import Workers
 
 _TOP_NODES = 250
@@ -15,6 +16,7 @@ _TOP_NODES = 250
 _COARSE_EDGES = 28
 # A small level keeps more, since its faint edges are all that ties some clusters together.
 _AFFORDABLE_EDGES = 30_000
+_JITTER = 0.035
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,35 @@ def handed_down(levels: list[Level], values: np.ndarray) -> list[np.ndarray]:
     """For each level from the cells up, the top level's `values` of each node's ancestor."""
     inherited = [values]
     for level in levels[-2::-1]:
-        inherited.insert(0, inherited[0][level.parent])
+        inherited.insert(0, inherited[0].take(level.parent, axis=0))
     return inherited
 
 
-def spread_to_children(level: Level, above: np.ndarray, workers: Workers) -> np.ndarray:
-    """Start each node halfway between its parent and the mean of its neighbours' parents."""
-    parents = above[level.parent]
-    sums = multiply(level.graph, np.hstack([parents, np.ones_like(parents[:, :1])]), workers)
-    weight = sums[:, -1:]
-    return (parents + np.divide(sums[:, :-1], weight, out=parents.copy(), where=weight > 0)) / 2
+def spread_to_children(level: Level, above: np.ndarray, rng: np.random.Generator, workers: Workers) -> np.ndarray:
+    """Start each node halfway between its parent and the mean of its neighbours' parents, a little off its siblings."""
+    graph, parents = level.graph, above.take(level.parent, axis=0)
+    positions, axes = rng.random(parents.shape, np.float32), tuple(range(above.shape[1]))
+    arrays = graph.indptr, graph.indices, graph.data, parents, positions, axes
+    workers.over(lambda rows: _spread(rows.start, rows.stop, *arrays), len(parents), 4096)
+    return positions
+
+
+@kernel
+def _spread(
+    first: int,
+    last: int,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    parents: np.ndarray,
+    positions: np.ndarray,
+    axes: tuple[int, ...],
+) -> None:
+    """`positions` begin as uniform random numbers."""
+    for node in range(first, last):
+        for axis in range(len(axes)):
+            own, moved, total = parents[node, axis], np.float32(0), np.float32(1e-30)
+            for edge in range(np.uintp(starts[node]), np.uintp(starts[node + 1])):
+                moved += weights[edge] * (parents[np.uint32(columns[edge]), axis] - own)
+                total += weights[edge]
+            positions[node, axis] = own + moved / (2 * total) + _JITTER * (positions[node, axis] - 0.5)

@@ -6,7 +6,7 @@ import numpy as np
 
 from sclayout.core.runtime.lanes import LANES
 from sclayout.core.runtime.relay import run_rounds
-from sclayout.core.runtime.tiles import aligned_zeros, tile, untile
+from sclayout.core.runtime.tiles import aligned_zeros, tile, tile_count
 from sclayout.core.runtime.workers import Workers, progress, slices
 from sclayout.core.umap.edges import tile_edges
 from sclayout.core.umap.epoch import Course, Nodes, Scratch, run_epochs
@@ -30,16 +30,21 @@ def optimise(
 ) -> np.ndarray:
     """Move the nodes that are not `held` from `start`, one epoch for each of the stage's rates."""
     forces, sampling, rates, mass = stage.forces, stage.sampling, stage.rates, level.mass
-    edges, placed = tile_edges(level.graph, mass, order, sampling.edges, workers)
-    positions = tile(start[placed])
-    tiles, axes = len(positions), tuple(range(start.shape[1]))
+    edges, placed, place = tile_edges(level.graph, mass, order, sampling.edges, workers)
+    tiles, axes = tile_count(len(placed)), tuple(range(start.shape[1]))
     strata = Strata.of(mass[placed], sampling.negatives, sampling.near, rng)
-    nodes = Nodes(
-        positions, tile(anchors[placed]), aligned_zeros(*positions.shape), aligned_zeros(tiles, LANES), strata
-    )
+    positions, tiled_anchors, velocity = aligned_zeros(3, tiles, len(axes), LANES)
+    nodes = Nodes(positions, tiled_anchors, velocity, aligned_zeros(tiles, LANES), strata)
+    rows = np.zeros((2, tiles * LANES, len(axes)), np.float32)
+
+    def fill(part: slice) -> None:
+        own = placed[span := slice(part.start * LANES, part.stop * LANES)]
+        rows[0, span][: len(own)] = start.take(own, axis=0)
+        positions[part], tiled_anchors[part] = tile(rows[0, span]), tile(anchors.take(own, axis=0))
+
+    workers.over(fill, tiles, 1024)
     if held is not None:  # Adam divides a step by the root of this
         nodes.variance.reshape(-1)[: len(placed)][held[placed]] = np.inf
-    rows = np.stack([untile(positions, tiles * LANES)] * 2)
 
     probes, epochs = strata.draws[:: len(strata.draws) // 1024].copy(), len(rates)
     anchor_size = _size(anchors[placed[probes]])
@@ -60,9 +65,7 @@ def optimise(
     for run in progress(runs, len(runs), "Laying out"):
         run_rounds(partial(take_part, run), pieces, threads, workers)
 
-    result = np.empty_like(start)
-    result[placed] = rows[epochs % 2, : len(placed)]
-    return result
+    return rows[epochs % 2].take(place, axis=0)
 
 
 def _size(points: np.ndarray) -> float:

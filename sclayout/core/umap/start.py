@@ -111,7 +111,9 @@ def _sampled(points: Matrix, group: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     """Some of the points, of every group, and their groups."""
     one_of_each = np.empty(group.max() + 1, np.intp)
     one_of_each[group] = np.arange(len(group))
-    rows = np.union1d(one_of_each, spaced_rows(len(group), _SAMPLE))
+    taken = np.zeros(len(group), bool)
+    taken[one_of_each] = taken[spaced_rows(len(group), _SAMPLE)] = True
+    rows = np.flatnonzero(taken)
     return rein_in(narrowed(points[rows])), group[rows]
 
 
