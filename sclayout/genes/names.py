@@ -20,7 +20,7 @@ _PREFIX, _PREFIXED_SHARE = re.compile(r"^[^_]+_+(?=[^_])"), 0.2
 
 def is_gene(var: pd.DataFrame) -> np.ndarray:
     """Which features are no antibodies, guides or peaks. Where all are, they are what there is to map by."""
-    other = np.array([_OTHER_NAMES.search(str(name)) is not None for name in var.index], bool)
+    other = np.array([_OTHER_NAMES.search(str(name)) is not None for name in var.index.tolist()], bool)
     for column in (name for name in _KIND_COLUMNS if name in var):
         codes, kinds = pd.factorize(var[column])
         other |= np.array([*(bool(re.search(_OTHER_KINDS, _text(kind).lower())) for kind in kinds), False])[codes]

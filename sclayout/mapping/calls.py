@@ -62,8 +62,8 @@ class Calls:
         cells, sums = (np.bincount(slots, each, shape[0] * shape[1]).reshape(shape) for each in (None, self.confidence))
         listed = cells.any(axis=0) | (np.isin(self.names, self.finest) & (self.atlas_shares > 0))
         table = {
-            "sample": _text(np.repeat(batch_names, listed.sum())),
-            "call": _text(np.tile(np.array(self.names, object)[listed], shape[0])),
+            "sample": text_column(np.repeat(batch_names, listed.sum())),
+            "call": text_column(np.tile(np.array(self.names, object)[listed], shape[0])),
             "cells": cells[:, listed].ravel(),
             "share": (cells / cells.sum(axis=1, keepdims=True).clip(1))[:, listed].ravel(),
             "atlas_share": np.tile(self.atlas_shares[listed], shape[0]),
@@ -75,9 +75,9 @@ class Calls:
         """A row for each novel group."""
         table = {
             "cells": np.bincount(novel.group + 1, None, len(self.novel_names) + 1)[1:],
-            "nearest_type": _text(np.array([*self.finest, ""], object)[novel.nearest]),
-            "genes_up": _text(novel.genes_up),
-            "genes_down": _text(novel.genes_down),
+            "nearest_type": text_column(np.array([*self.finest, ""], object)[novel.nearest]),
+            "genes_up": text_column(novel.genes_up),
+            "genes_down": text_column(novel.genes_down),
         }
         return pd.DataFrame(table).set_axis(pd.Index(self.novel_names, dtype=object))
 
@@ -87,6 +87,6 @@ def _parent_names(level: Annotation) -> list[str]:
     return [f"{level.name} {name}" if re.fullmatch(r"[-\d.]+|True|False", name) else name for name in level.names]
 
 
-def _text(values: np.ndarray | list[str]) -> pd.Series:
+def text_column(values: np.ndarray | list[str]) -> pd.Series:
     """Plain objects, which every release of anndata can store."""
     return pd.Series(np.array(values, object), dtype=object)

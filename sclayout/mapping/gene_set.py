@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.special import softmax
 
 from sclayout._adata import keys
+from sclayout.core.graph.build import row_sums, stacked
 from sclayout.core.matrices import Matrix
 from sclayout.core.neighbors.kmeans import pooled_columns
 from sclayout.core.products import times
@@ -173,10 +174,9 @@ class GeneSet:
         self, parts: list[sparse.csr_array], batch: np.ndarray, batches: int, correct: Correct, workers: Workers
     ) -> tuple[GeneIdentifier, Findings]:
         """Fit the correction and the groups. If every cell is to stand alone, they serve only to judge the batches."""
-        logged, embedded = zip(*workers.map(self.reader.read, parts), strict=True)
-        values, points = sparse.vstack(logged, format="csr"), np.concatenate(embedded)
-        del logged
-        filled, explained = values.sum(axis=1) > 0, self.reader.gene_map.explained
+        logged, embedded = map(list, zip(*workers.map(self.reader.read, parts), strict=True))
+        values, points = stacked(logged, workers), np.concatenate(embedded)
+        filled, explained = row_sums(values, workers) > 0, self.reader.gene_map.explained
         pooled = bool(correct and filled.any())
         trust = float(np.interp(self.profiles.separation, _TRUSTED_SEPARATION, (0, 1)))
         trust = trust if self.profiles.kinds.any() else float(pooled)  # one kind has no markers for a lone cell

@@ -64,7 +64,7 @@ class Describer:
 
         members = group_rows(group[novel])
         nearest = np.array([np.bincount(self.types[novel[each]] + 1).argmax() - 1 for each in members])
-        named = [self._genes(rows, logged, group[rows], number, kind) for number, kind in enumerate(nearest)]
+        named = list(workers.map(lambda each: self._genes(rows, logged, group[rows], *each), enumerate(nearest)))
         return Novel(group, nearest, [up for up, _ in named], [down for _, down in named])
 
     def _points(

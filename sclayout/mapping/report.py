@@ -9,7 +9,7 @@ import pandas as pd
 
 from sclayout._adata import keys
 from sclayout._adata.results import Results
-from sclayout.mapping.calls import Calls
+from sclayout.mapping.calls import Calls, text_column
 from sclayout.mapping.novel import Novel
 from sclayout.mapping.pipeline import Query
 from sclayout.mapping.routes import Findings
@@ -64,14 +64,14 @@ class Report:
             "depth": findings.depths,
             "genes": findings.genes,
             "shift": findings.shifts,
-            "genes_up": findings.genes_up,
-            "genes_down": findings.genes_down,
+            "genes_up": text_column(findings.genes_up),
+            "genes_down": text_column(findings.genes_down),
             "novel_share": np.bincount(query.batch, novelty > THRESHOLD, batches) / np.maximum(counts, 1),
             "sure_share": np.bincount(query.batch, calls.sure, batches) / np.maximum(counts, 1),
-            "verdict": verdicts.tolist(),
+            "verdict": text_column(verdicts.tolist()),
         }
-        index = pd.Index(query.batch_names, dtype=object)
-        samples = pd.DataFrame(table, index).astype(dict.fromkeys(("genes_up", "genes_down", "verdict"), object))
+        samples = pd.DataFrame(table)
+        samples.index = pd.Index(query.batch_names, dtype=object)
         tables = {"types": calls.types_table(query.batch, query.batch_names), "novel_groups": calls.novel_table(novel)}
         return cls(cells, findings, novelty, calls, samples, tables)
 
@@ -111,13 +111,13 @@ class Report:
     def warnings(self, word: str) -> list[str]:
         """What a user must hear even without reading `uns`."""
         messages, samples = list(self.findings.warnings), self.samples
-        unfit, shifted = (samples[samples["verdict"] == verdict] for verdict in ("does not fit", "shifted"))
-        if len(unfit):
+        fitting, is_shifted = (verdicts := samples["verdict"].to_numpy()) != "does not fit", verdicts == "shifted"
+        if not fitting.all():
+            unfit = samples[~fitting]
             messages.append(
                 f"{self._named(unfit)} does not fit the reference, so its labels mean nothing. It is another tissue, "
                 f"or a type that the reference lacks. {unfit['novel_share'].min():.0%} of its cells are flagged."
             )
-        fitting = (samples["verdict"] != "does not fit").to_numpy()
         cells, shares = samples["cells"].to_numpy() * fitting, samples["novel_share"].to_numpy()
         many = max(_LEAST_CELLS, _MANY_NOVEL_SHARE * cells.sum())
         if cells @ shares >= many:
@@ -130,7 +130,8 @@ class Report:
                 f"About {missed / cells.sum():.0%} of the query's cells are not flagged, yet seem novel when similar "
                 "cells are judged together. With correct=False each cell is judged alone; use correct='auto'."
             )
-        if len(shifted):
+        if is_shifted.any():
+            shifted = samples[is_shifted]
             most = shifted.iloc[int(np.argmax(shifted["shift"].to_numpy()))]
             treated = "That was corrected as a batch effect, but" if self.findings.corrected.any() else "That"
             messages.append(

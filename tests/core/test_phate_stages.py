@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import procrustes
 from scipy.spatial.distance import cdist, pdist
 
@@ -7,6 +9,7 @@ from benchmarks.data import noisy_tree
 from benchmarks.scores import demap
 from sclayout.core import phate_layout
 from sclayout.core.graph.build import row_normalised
+from sclayout.core.graph.paths import components
 from sclayout.core.mds import smacof
 from sclayout.core.neighbors.search import Search
 from sclayout.core.phate.diffusion import Diffusion
@@ -84,7 +87,7 @@ def test_pooled_columns_give_the_same_map(monkeypatch):
 
 
 def test_the_estimated_spectrum_has_the_entropy_of_the_singular_values():
-    operator = row_normalised(own_kernel())
+    operator = row_normalised(own_kernel(), SERIAL)
     exact = Spectrum(np.linalg.svd(operator.toarray(), compute_uv=False), np.ones(400))
     estimated = Spectrum.estimated(operator, SERIAL)
     np.testing.assert_allclose(estimated.entropy(), exact.entropy(), atol=0.15)
@@ -121,3 +124,10 @@ def test_geodesic_time_follows_a_noisy_tree_better_than_the_knee():
         assert geodesic.t > knee.t
         gains.append(demap(truth, geodesic.positions) - demap(truth, knee.positions))
     assert np.mean(gains) > 0.03
+
+
+@pytest.mark.parametrize("density", [0.0005, 0.001, 0.004])
+def test_components_are_scipys(density):
+    graph = sparse.random_array((800, 800), density=density, format="csr", dtype="f4", rng=0)
+    graph = graph + graph.T
+    np.testing.assert_array_equal(components(graph), connected_components(graph, directed=False)[1])

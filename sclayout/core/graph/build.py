@@ -14,7 +14,7 @@ from sclayout.core.runtime.tiles import tile_count
 from sclayout.core.runtime.workers import Workers, slices
 
 Graph: TypeAlias = sparse.csr_array
-_ROWS = 1 << 14
+_ROWS, _ENTRIES_WORTH_A_THREAD = 1 << 14, 200_000
 # As the bits of a float32.
 _LEAST_FLOAT, _INFINITY = 0x0080_0000, 0x7F80_0000
 
@@ -64,26 +64,37 @@ def by_rows(
     make: Callable[[slice], Graph], count: int, workers: Workers, most: int = _ROWS, least: int = 2048
 ) -> Graph:
     """Stack `make(rows)` over blocks of rows. SciPy's sparse loops release the GIL, so blocks run side by side."""
-    size = workers.share(count, least, most)
-    blocks: list[Any] = workers.over(make, count, size)
+    return stacked(workers.over(make, count, workers.share(count, least, most)), workers)
+
+
+def stacked(blocks: list[Any], workers: Workers) -> Graph:
+    """The blocks' rows one after the other. Each leaves the list, and is freed, as soon as it is copied."""
     if len(blocks) == 1:
         return csr(blocks[0].data, blocks[0].indices, blocks[0].indptr, blocks[0].shape[1])
     starts = starts_of(np.concatenate([np.diff(block.indptr) for block in blocks]))
-    stacked = csr(np.empty(starts[-1], np.float32), np.empty(starts[-1], np.int32), starts, blocks[0].shape[1])
+    whole = csr(np.empty(starts[-1], np.float32), np.empty(starts[-1], np.int32), starts, blocks[0].shape[1])
+    bounds = starts[starts_of(np.array([block.shape[0] for block in blocks]))]
 
-    def move(rows: slice) -> None:
-        block, blocks[rows.start // size] = blocks[rows.start // size], None  # freed as soon as it is copied
-        entries = slice(starts[rows.start], starts[rows.stop])
-        stacked.data[entries], stacked.indices[entries] = block.data, block.indices
+    def move(part: slice) -> None:
+        for number in range(part.start, part.stop):
+            block, blocks[number], entries = blocks[number], None, slice(*bounds[number : number + 2])
+            whole.data[entries], whole.indices[entries] = block.data, block.indices
 
-    workers.over(move, count, size)
-    return stacked
+    workers.over(move, len(blocks), 1 + _ENTRIES_WORTH_A_THREAD * len(blocks) // (int(starts[-1]) + 1))
+    return whole
 
 
-def row_normalised(graph: Graph) -> Graph:
+def row_normalised(graph: Graph, workers: Workers) -> Graph:
     """The steps of a random walk on a graph with no empty row."""
-    totals = np.repeat(np.add.reduceat(graph.data, graph.indptr[:-1]), np.diff(graph.indptr))
-    return csr(np.divide(graph.data, totals, out=totals), graph.indices, graph.indptr, graph.shape[1])
+    steps = np.empty_like(graph.data)
+
+    def divide(rows: slice) -> None:
+        block = row_block(graph, rows)
+        totals = np.repeat(np.add.reduceat(block.data, block.indptr[:-1]), np.diff(block.indptr))
+        np.divide(block.data, totals, out=steps[graph.indptr[rows.start] : graph.indptr[rows.stop]])
+
+    workers.over(divide, graph.shape[0], _ROWS)
+    return csr(steps, graph.indices, graph.indptr, graph.shape[1])
 
 
 def with_columns(matrix: Graph, columns: np.ndarray, workers: Workers) -> Graph:
@@ -101,7 +112,8 @@ def multiply(graph: Graph, values: np.ndarray, workers: Workers) -> np.ndarray:
 def row_sums(graph: Graph, workers: Workers) -> np.ndarray:
     """Each row's total weight."""
     ones = np.ones(graph.shape[1], np.float32)
-    return np.concatenate(workers.over(lambda rows: row_block(graph, rows) @ ones, graph.shape[0], _ROWS))
+    size = 1 + 2 * _ENTRIES_WORTH_A_THREAD * graph.shape[0] // (graph.nnz + 1)
+    return np.concatenate(workers.over(lambda rows: row_block(graph, rows) @ ones, graph.shape[0], size))
 
 
 def as_graph(values: Any, name: str, count: int | None = None) -> Graph:

@@ -32,7 +32,7 @@ class Diffusion:
         """Closely linked landmarks are reached alike, so one column can stand for several."""
         count = weights.shape[0]
         most = max(_POOLS, int(_POOLS_SHARE * count)) if pooled else count
-        return cls(row_normalised(weights), weights.sum(axis=1), coarsened(weights, most, 0, workers)[1])
+        return cls(row_normalised(weights, workers), weights.sum(axis=1), coarsened(weights, most, 0, workers)[1])
 
     @property
     def size(self) -> int:

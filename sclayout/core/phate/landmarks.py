@@ -32,7 +32,7 @@ def landmark_operator(kernel: Graph, landmark: np.ndarray, workers: Workers) -> 
     count = int(landmark.max()) + 1
     each = np.arange(len(landmark) + 1)
     to_landmarks = pooled(kernel, each, each, landmark, count, workers)
-    steps = row_normalised(to_landmarks)
+    steps = row_normalised(to_landmarks, workers)
 
     def weights_through(rows: slice) -> Graph:
         return row_block(to_landmarks, rows).T.tocsr() @ row_block(steps, rows)

@@ -7,7 +7,7 @@ from sclayout.core.graph.coarsen import coarsened
 from sclayout.core.matrices import spaced_rows
 from sclayout.core.products import PANEL, times_into
 from sclayout.core.runtime.tiles import aligned_zeros
-from sclayout.core.runtime.workers import Workers, slices
+from sclayout.core.runtime.workers import Workers
 
 # Each pair holds up to the first of these numbers of cells, and from the second. There a landmark has hundreds of
 # cells, and the finer settings cost time and only trace the doublets between clusters.
@@ -28,16 +28,18 @@ def slow_modes(kernel: Graph, rng: np.random.Generator, workers: Workers) -> np.
         round(np.interp(kernel.shape[0], _CELLS, pair)) for pair in (_FEATURE_PANELS, _COARSE_EDGES, _COARSE_STEPS)
     )
     coarse, parent = coarsened(kernel, _COARSE_NODES, edges, workers)
-    root_mass, walk = np.sqrt(row_sums(coarse, workers))[:, None], row_normalised(coarse)
-    noise = (rng.random((len(root_mass), count * PANEL), np.float32) - np.float32(0.5)) / root_mass
-    panels = [diffused(walk, noise[:, part], steps, workers) for part in slices(count * PANEL, PANEL)]
+    root_mass, walk = np.sqrt(row_sums(coarse, workers))[:, None], row_normalised(coarse, workers)
+
+    def noise(generator: np.random.Generator) -> np.ndarray:
+        return (generator.random((len(root_mass), PANEL), np.float32) - np.float32(0.5)) / root_mass
+
+    panels = [diffused(walk, each, steps, workers) for each in list(workers.map(noise, rng.spawn(count)))]
     if coarse is not kernel:
-        walk = row_normalised(kernel)
+        walk = row_normalised(kernel, workers)
         panels = [diffused(walk, panel, _FINE_STEPS, workers, parent) for panel in panels]
     del walk
-    features = np.hstack(panels) if len(panels) > 1 else panels[0]
-    del panels
-    sample = features[spaced_rows(len(features), _COARSE_NODES)]
+    features = np.empty((len(parent), count * PANEL), np.float32) if count > 1 else panels[0]
+    sample = np.hstack([panel[spaced_rows(len(features), _COARSE_NODES)] for panel in panels])
     middle = sample.mean(axis=0)
 
     def scatter(rows: slice) -> np.ndarray:
@@ -46,7 +48,11 @@ def slow_modes(kernel: Graph, rng: np.random.Generator, workers: Workers) -> np.
 
     variances, axes = np.linalg.eigh(workers.total(scatter, len(sample), 2048) / len(sample))
     whitening = (axes / np.sqrt(variances.clip(min=1e-6 * variances[-1] + 1e-30))).astype(np.float32)
-    workers.over(lambda rows: np.copyto(features[rows], (features[rows] - middle) @ whitening), len(features), 1 << 14)
+
+    def whiten(rows: slice) -> None:
+        features[rows] = (np.hstack([panel[rows] for panel in panels]) - middle) @ whitening
+
+    workers.over(whiten, len(features), 4096)
     return features
 
 

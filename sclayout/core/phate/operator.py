@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from sclayout.core.graph.build import Graph, multiply, row_normalised, to_lists
+from sclayout.core.graph.paths import components
 from sclayout.core.graph.source import Cells, Source, symmetric_weights
 from sclayout.core.neighbors.clusters import stable_order, starts_of
 from sclayout.core.neighbors.kmeans import membership
@@ -43,10 +44,7 @@ class Nodes:
     @classmethod
     def of(cls, kernel: Graph, most: int, rng: np.random.Generator, workers: Workers) -> "Nodes":
         """At `most` so many nodes, or one for each island."""
-        from scipy.sparse.csgraph import connected_components
-
-        # The kernel is symmetric, and "strong" is the one mode in which SciPy does not transpose it.
-        island = connected_components(kernel, connection="strong")[1]
+        island = components(kernel)
         if kernel.shape[0] > most:
             node = assign_landmarks(kernel, island, most, rng, workers)
             to_nodes, weights = landmark_operator(kernel, node, workers)
@@ -58,7 +56,7 @@ class Nodes:
         of_node[node] = island
         islands = [slice(*bounds) for bounds in pairwise(starts_of(np.bincount(of_node)))]
         within = [weights[each, each] for each in islands] if len(islands) > 1 else [weights]
-        smoothing = [row_normalised(kernel)] * steps if steps else []
+        smoothing = [row_normalised(kernel, workers)] * steps if steps else []
         return cls(node, island, islands, within, to_nodes, smoothing)
 
     @property

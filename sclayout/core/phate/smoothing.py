@@ -26,7 +26,7 @@ def smoother(
         40 * source.edge_count(first_search_size(knn)), f"Diffusing among {source.count:,} cells", "Lower knn."
     )
     cells = source.cells(metric_name(metric), max(15, knn), seed, workers)
-    walk = row_normalised(cell_kernel(source, cells, knn, decay, workers)) if len(cells.rows) > 1 else None
+    walk = row_normalised(cell_kernel(source, cells, knn, decay, workers), workers) if len(cells.rows) > 1 else None
 
     def smooth(values: np.ndarray) -> np.ndarray:
         result = values.copy()

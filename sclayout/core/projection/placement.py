@@ -1,6 +1,7 @@
 """Positions on a fixed map from a point's neighbours in the reference. Each point is placed on its own."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from sclayout.core.neighbors.frame import ANGULAR_METRICS, FAST_METRICS
 from sclayout.core.neighbors.scan import squared_distance
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.jit import inlined, kernel
+from sclayout.core.runtime.lanes import LANES, load, store, zeros
+from sclayout.core.runtime.tiles import aligned_zeros, tile_count
 from sclayout.core.runtime.workers import SERIAL, Workers, slices
 
 # Neighbours found for every point; labels and novelty use the same list.
@@ -52,11 +55,11 @@ class Placement:
 
 @dataclass(frozen=True)
 class FixedMap:
-    """The reference's positions, the distance within which they count as one place, and each cell's room in widths."""
+    """The reference's positions, the distance within which they count as one place, and each cell's claim by room."""
 
     positions: np.ndarray
     width: float
-    room: np.ndarray
+    room_claims: np.ndarray
 
     @classmethod
     def measure(cls, positions: np.ndarray, workers: Workers) -> "FixedMap":
@@ -70,7 +73,7 @@ class FixedMap:
         room = np.where(np.isfinite(distances), distances, 0).max(axis=1, initial=0)
         typical = np.median(room[room > 0]) if room.any() else 1e-3 * search.points.std(axis=0).max() or 1.0
         width = 1.3 * float(typical)
-        return cls(positions, width * search.frame.unit, np.clip(room / width, 0.25, 2))
+        return cls(positions, width * search.frame.unit, np.clip(room / width, 0.25, 2) ** _ROOM_POWER)
 
 
 def place(
@@ -113,10 +116,9 @@ def at_modes(
 ) -> np.ndarray:
     """The method `"mode"`. Without the `search` it goes by the neighbours' distances alone."""
     weights, indices = _mode_weights(search, neighbors, placement, allowed), np.ascontiguousarray(neighbors.indices)
-    claims = weights**_OWN_WEIGHT_POWER * fixed.room[indices] ** _ROOM_POWER
-    placed = np.empty((len(indices), fixed.positions.shape[1]))
-    scratch = np.empty((weights.shape[1], placed.shape[1]))
-    _seek_modes(fixed.positions, indices, weights, claims, fixed.width, placed, scratch)
+    placed, places = np.empty((len(indices), fixed.positions.shape[1])), LANES * tile_count(weights.shape[1])
+    scratch = aligned_zeros(placed.shape[1], places), aligned_zeros(3, places)
+    _seek_modes(fixed.positions, fixed.room_claims, indices, weights, fixed.width, placed, *scratch)
     return placed.astype(np.float32)
 
 
@@ -139,7 +141,7 @@ def _mode_weights(
         off_centre, middle = np.zeros_like(squared), np.empty((1, search.points.shape[1]), np.float32)
         _squares_from_middle(search.points, np.ascontiguousarray(neighbors.indices), off_centre, middle)
         squared -= np.float32(_HUB_DISCOUNT) * off_centre
-    weights = np.zeros(distances.shape)
+    weights = np.zeros(distances.shape, np.float32)
     weights[:, : placement.knn] = graded_weights(squared, placement.decay) + 1e-30
     weights[distances <= 1e-3 * nearest_few[:, -1:]] = 1e9  # a reference cell lands on itself
     if allowed is None:
@@ -158,64 +160,75 @@ def _weighted_mean(fixed: FixedMap, neighbors: Neighbors, weights: np.ndarray) -
 @kernel
 def _squares_from_middle(points: np.ndarray, indices: np.ndarray, squares: np.ndarray, middle: np.ndarray) -> None:
     """For each row, its first neighbours' squared distances from the mean of all its neighbours."""
-    share, centre = np.float32(1 / indices.shape[1]), middle[0]
+    share, columns = np.float32(1 / indices.shape[1]), points.shape[1]
     for row in range(len(indices)):
-        for axis in range(len(centre)):
-            centre[axis] = 0
-        for column in range(indices.shape[1]):
-            neighbor = points[indices[row, column]]
-            for axis in range(len(centre)):
-                centre[axis] += share * neighbor[axis]
-        for column in range(squares.shape[1]):
-            squares[row, column] = squared_distance(points, max(indices[row, column], 0), middle, 0)
+        for first in range(0, columns if columns >= LANES else 0, LANES):
+            at, total = min(first, columns - LANES), zeros((0,))
+            for place in range(indices.shape[1]):
+                total = total + load(points, max(indices[row, place], 0) * columns + at)
+            store(middle, at, total * share)
+        for axis in range(columns if columns < LANES else 0):
+            middle[0, axis] = 0
+            for place in range(indices.shape[1]):
+                middle[0, axis] += share * points[indices[row, place], axis]
+        for place in range(squares.shape[1]):
+            squares[row, place] = squared_distance(points, max(indices[row, place], 0), middle, 0)
 
 
 @kernel
 def _seek_modes(
     positions: np.ndarray,
+    room_claims: np.ndarray,
     indices: np.ndarray,
     weights: np.ndarray,
-    claims: np.ndarray,
     width: float,
     placed: np.ndarray,
+    offsets: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
     """Start on the neighbour with the largest claim x weight around it on the map, then step towards the others.
 
     The kernel is Cauchy's. The step uses its square, the gradient's weight, so that far clusters do not drag.
-    Mean-shift steps would gather the cells in clumps.
+    Mean-shift steps would gather the cells in clumps. `offsets` are from the nearest neighbour, in widths.
     """
-    axes = positions.shape[1]
+    claims, support, closeness, per_width = scratch[0], scratch[1], scratch[2], 1 / width
     for row in range(len(indices)):
-        count = 0
-        for column in range(indices.shape[1]):
-            if weights[row, column] > 0:
-                for axis in range(axes):
-                    scratch[count, axis] = positions[indices[row, column], axis] / width
-                weights[row, count], claims[row, count] = weights[row, column], claims[row, column]
+        count, own, cells = 0, weights[row], indices[row]
+        for column in range(len(cells)):
+            if own[column] > 0:
+                for axis in range(len(offsets)):
+                    offsets[axis, count] = (positions[cells[column], axis] - positions[cells[0], axis]) * per_width
+                own[count], claims[count] = (
+                    own[column],
+                    own[column] ** np.float32(_OWN_WEIGHT_POWER) * room_claims[cells[column]],
+                )
                 count += 1
+        for first in range(0, count, LANES):
+            total = zeros((0,))
+            for other in range(count):
+                total = total + _closeness(offsets, first, other, _AGREEMENT_WIDTH**-2) * own[other]
+            store(support, first, total)
         best, start = -1.0, 0
         for candidate in range(count):
-            support = 0.0
+            claim = np.float64(support[candidate]) * claims[candidate]
+            if claim > best * (1 + 1e-5):  # so that rounding cannot break a tie
+                best, start = claim, candidate
+        for first in range(0, count, LANES):
+            store(closeness, first, _closeness(offsets, first, start, _STEP_WIDTH**-2))
+        for axis in range(len(offsets)):
+            step, mass = 0.0, 1e-300
             for other in range(count):
-                support += weights[row, other] * _closeness(scratch, candidate, other, _AGREEMENT_WIDTH**-2)
-            if support * claims[row, candidate] > best * (1 + 1e-6):  # so that rounding cannot break a tie
-                best, start = support * claims[row, candidate], candidate
-        mass = 0.0
-        for other in range(count):
-            pull = weights[row, other] ** _STEP_POWER * _closeness(scratch, start, other, _STEP_WIDTH**-2) ** 2
-            weights[row, other] = pull * (other != start or pull > 1)  # a reference cell stays on itself
-            mass += weights[row, other]
-        for axis in range(axes):
-            step = 0.0
-            for other in range(count):
-                step += weights[row, other] * (scratch[other, axis] - scratch[start, axis])
-            placed[row, axis] = (scratch[start, axis] + _STEP_SHARE * step / (mass + 1e-300)) * width
+                pull = np.float64(own[other]) ** _STEP_POWER * np.float64(closeness[other]) ** 2
+                pull *= other != start or pull > 1  # a reference cell stays on itself
+                step, mass = step + pull * (offsets[axis, other] - offsets[axis, start]), mass + pull
+            placed[row, axis] = positions[cells[0], axis] + (offsets[axis, start] + _STEP_SHARE * step / mass) * width
 
 
 @inlined
-def _closeness(points: np.ndarray, first: int, second: int, sharpness: float) -> float:
-    squared = 0.0
-    for axis in range(points.shape[1]):
-        squared += (points[first, axis] - points[second, axis]) ** 2
-    return 1 / (1 + sharpness * squared)
+def _closeness(offsets: np.ndarray, first: int, other: int, sharpness: float) -> Any:
+    """That of the 16 neighbours from `first` to the `other`."""
+    squared = zeros((0,))
+    for axis in range(len(offsets)):
+        gap = load(offsets, axis * offsets.shape[1] + first) - offsets[axis, other]
+        squared = squared + gap * gap
+    return 1 / (1 + squared * sharpness)

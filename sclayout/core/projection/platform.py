@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
+from sclayout.core.graph.build import row_sums
 from sclayout.core.neighbors.kmeans import membership, pooled_columns
 from sclayout.core.products import group_sums, transposed_times
 from sclayout.core.projection.classifier import RIDGE, Classifier, own_noise, priors
@@ -68,7 +69,9 @@ class Totals(NamedTuple):
         weights = known * (kinds @ (known @ kinds + PRIOR_CELLS) ** -0.5)
         first, second = (np.bincount(sample.batch, weights**power, sample.batches) for power in (1, 2))
         weights = weights * (first / np.maximum(second, 1e-30))[sample.batch]  # now they add up to the effective n
-        by_batch = membership(sample.batch, sample.batches, weights * sample.values.sum(axis=1)).T @ probabilities
+        by_batch = (
+            membership(sample.batch, sample.batches, weights * row_sums(sample.values, workers)).T @ probabilities
+        )
         expected = (by_batch / np.maximum(profiles.means.sum(axis=1), 1e-9)).astype(np.float32) @ profiles.means
         shares = by_batch / np.maximum(by_batch.sum(axis=1, keepdims=True), 1e-30)
         observed = group_sums(sample.values, sample.batch, sample.batches, weights, workers)
@@ -181,7 +184,7 @@ def _noise(
 ) -> np.ndarray:
     """The classifier's D for a query: in part from the mean of (x - a m)^2, for each cell's depth a and prototype m."""
     genes, means = profiles.telling, profiles.means * factors
-    depth = values.sum(axis=1) / np.maximum(probabilities @ means.sum(axis=1), 1e-9)
+    depth = row_sums(values, workers) / np.maximum(probabilities @ means.sum(axis=1), 1e-9)
     scaled = probabilities * (weights * depth)[:, None]
     crossed = (transposed_times(values, scaled, workers).T * means).sum(axis=0)
     squares = group_sums(values, np.zeros(len(depth)), 1, weights, workers, of_squares=True)[0]
