@@ -19,8 +19,8 @@ _TOP_REPULSION, _TOP_ANCHORING, _TOP_SPRING = 4.0, 4e-4, 0.02
 _MIDDLE_REPULSION, _MIDDLE_ANCHORING, _MIDDLE_SPRING = {1000: 4.5, 15_000: 10.0, 150_000: 20.0}, 5e-4, 0.003
 _CELL_REPULSION, _CELL_SPRING = {500: 4.5, 2000: 9.2, 100_000: 9.2, 1_000_000: 7.0}, 0.0095
 _CELL_ANCHORING = {4000: 4e-4, 20_000: 1.5e-3}
-_CELL_EDGES, _CELL_NEGATIVES = {1000: 20.0, 2500: 5.0}, {1000: 64.0, 2500: 32.0}
-_CELL_EPOCHS = {1000: 300.0, 3000: 110.0, 10_000: 65.0, 200_000: 70.0, 1_000_000: 50.0}
+_CELL_EDGES, _CELL_NEGATIVES, _NEAR_CELLS = {1000: 20.0, 2500: 5.0}, {1000: 64.0, 2500: 32.0}, 0.03
+_CELL_EPOCHS = {1000: 300.0, 2500: 100.0, 10_000: 55.0, 200_000: 70.0, 1_000_000: 50.0}
 
 
 class Sampling(NamedTuple):
@@ -28,11 +28,11 @@ class Sampling(NamedTuple):
 
     edges: float
     negatives: int
-    near: float = 0.03
+    near: float
 
 
-# The top level's nodes are in no order, so all are as near.
-_TOP_SAMPLING, _MIDDLE_SAMPLING = Sampling(np.inf, 64, 10.0), Sampling(12, 48)
+# Coarse levels draw evenly. Favouring near nodes there parts more clusters into pieces.
+_TOP_SAMPLING, _MIDDLE_SAMPLING = Sampling(np.inf, 64, 10.0), Sampling(10, 48, 10.0)
 
 
 class Stage(NamedTuple):
@@ -85,7 +85,7 @@ class Schedule(NamedTuple):
         """The cells keep only enough anchoring to stop islands from drifting off."""
         share, sampling = (
             _repulsion_share(self.min_dist),
-            Sampling(by_size(count, _CELL_EDGES), round(by_size(count, _CELL_NEGATIVES))),
+            Sampling(by_size(count, _CELL_EDGES), round(by_size(count, _CELL_NEGATIVES)), _NEAR_CELLS),
         )
         repulsion = by_size(count, _CELL_REPULSION) * share * self.repulsion
         anchoring = by_size(count, _CELL_ANCHORING)
