@@ -1,12 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.data import noisy_tree
 from benchmarks.scores import search_recall
+from sclayout.core.neighbors.centres import Centres
 from sclayout.core.neighbors.copies import distinct_rows
-from sclayout.core.neighbors.kmeans import kmeans
+from sclayout.core.neighbors.grid import grid_for
+from sclayout.core.neighbors.kmeans import kmeans, ordered_kmeans
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.workers import SERIAL, start_workers
 from tests.helpers import blobs
@@ -104,3 +109,65 @@ def test_spread_seeds_give_a_rare_group_a_centre():
     points, labels = blobs((3000, 10), gap=60)
     centres = kmeans(points, 16, np.random.default_rng(0), SERIAL, per_centre=200, spread=True)
     assert cdist(centres, points[labels == 1].mean(axis=0, keepdims=True)).min() < 3
+
+
+@pytest.fixture(scope="module")
+def flat_and_full():
+    """Enough cells for far centres to be skipped: most in 8 dimensions, and an eighth in 12 others."""
+    rng = np.random.default_rng(0)
+    axes = np.linalg.qr(rng.normal(size=(20, 20)))[0]
+    return np.vstack([rng.normal(size=(42_000, 8)) @ axes[:8], rng.normal(size=(6000, 12)) @ axes[8:] + 9]).astype("f4")
+
+
+@pytest.mark.parametrize("shuffled", [False, True], ids=["fitted", "stored in another order"])
+def test_skipping_far_centres_keeps_the_recall_of_each_part(flat_and_full, shuffled):
+    search, rows = Search(flat_and_full, "euclidean", 15, 0, SERIAL), np.r_[:400, 47_600:48_000]
+    if shuffled:
+        fitted = search.partition
+        order = np.random.default_rng(0).permutation(len(fitted.centres))
+        home = np.argsort(order).astype("i4")[fitted.home]
+        stored = replace(fitted, centres=fitted.centres[order], radii=fitted.radii[order], home=home)
+        search = Search(flat_and_full, "euclidean", 15, 0, SERIAL, stored)
+    found = search.query(flat_and_full[rows], 15, SERIAL)
+    true = NearestNeighbors(n_neighbors=15).fit(flat_and_full).kneighbors(flat_and_full[rows])[0]
+    hits = (found.distances <= true[:, -1:] * 1.0001)[:, 1:].mean(axis=1)
+    assert hits.mean(where=rows < 400) >= 0.95
+    assert hits.mean(where=rows >= 400) >= 0.9
+    for at in (0, 399, 799):
+        np.testing.assert_array_equal(search.query(flat_and_full[rows[[at]]], 15, SERIAL).indices[0], found.indices[at])
+
+
+@pytest.mark.parametrize("on_grid", [True, False])
+def test_homes_and_visits_among_many_centres(flat_and_full, on_grid):
+    points, grid = flat_and_full[::24].copy(), grid_for(flat_and_full) if on_grid else None
+    means = ordered_kmeans(flat_and_full, 600, grid, np.random.default_rng(0), SERIAL)
+    centres, true = Centres.ordered(means, grid, SERIAL), cdist(points, means, "sqeuclidean")
+    home, to_home, to_sixth = centres.homes(points, SERIAL)
+    assert (home == true.argmin(axis=1)).mean() > 0.9
+    np.testing.assert_allclose(to_home, true[np.arange(len(points)), home], rtol=1e-2)
+    visitors, starts = centres.visitors(grid.encoded(points) if grid else points, grid, home, to_home, to_sixth)
+    visited = np.zeros(true.shape, bool)
+    visited[visitors, np.repeat(np.arange(len(means)), np.diff(starts))] = True
+    away = np.arange(len(means)) != home[:, None]
+    assert not (visited & ~(away & (true < 1.01 * to_sixth[:, None]))).any()
+    assert visited[away & (true < 0.99 * to_sixth[:, None])].mean() > 0.98
+
+
+@pytest.mark.parametrize("fault", ["none", "outliers", "tight clusters"])
+def test_a_layouts_distances_are_nearly_true(fault):
+    points = blobs((4500, 4500), gap=1e5 if fault == "tight clusters" else 5, width=7)[0]
+    points[-20:] += 1e4 * (fault == "outliers")
+    found = Search(points, "euclidean", 10, 0, SERIAL, for_layout=True).others(10, SERIAL)
+    true = np.linalg.norm(points[found.indices].astype(float) - points[:, None], axis=2)
+    assert (np.abs(found.distances - true) <= 0.006 * true[:, -1:]).all()
+
+
+def test_doublets_find_their_neighbours_in_far_clusters():
+    rng = np.random.default_rng(1)
+    points = (4 * rng.normal(size=(60, 30))[rng.integers(60, size=100_000)] + rng.normal(size=(100_000, 30))).astype(
+        "f4"
+    )
+    points[:1000] = (points[1000:2000] + points[2000:3000]) / 2
+    found = Search(points, "euclidean", 15, 0, SERIAL).query(points[:1000], 15, SERIAL)
+    true = NearestNeighbors(n_neighbors=15).fit(points).kneighbors(points[:1000])[0]
+    assert (found.distances <= true[:, -1:] * 1.0001)[:, 1:].mean() > 0.82

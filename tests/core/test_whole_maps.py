@@ -32,8 +32,8 @@ def test_lineages_that_cross_in_the_pca_do_not_cross_on_the_map(init):
     lineage, along = rng.integers(3, size=2400), rng.uniform(-12, 12, (2400, 1))
     headings = np.c_[np.cos(lineage * np.pi / 3), np.sin(lineage * np.pi / 3)]
     points = np.c_[along * headings, 4 * np.eye(3)[lineage]] + rng.normal(scale=0.4, size=(2400, 5))
-    positions = umap_layout(points, init=init)
-    assert picture_scores(points, positions, lineage)["whole"] > 0.99
+    maps = [umap_layout(points, init=init, random_state=seed) for seed in range(4)]
+    assert min(picture_scores(points, positions, lineage)["whole"] for positions in maps) > 0.99
 
 
 def test_min_dist_does_not_change_the_arrangement():

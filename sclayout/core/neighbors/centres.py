@@ -2,7 +2,8 @@
 
 A query at distance r from a centre is nearer than L to another, at distance D from that one, only if
 D^2 - 2 c r D + r^2 < L^2, where c is the cosine between the two directions. In many dimensions c is seldom large.
-In few, what is needed lies in the nearest tiles, which are always met.
+In few, what is needed lies in the nearest tiles, which are always met. But a query far from every centre, such as a
+doublet, may lie on the line between two. So c is 1 for the part of r^2 beyond the usual.
 """
 
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ from sclayout.core.runtime.workers import Workers
 # Below this score, about 30 steps, the grid is too coarse even for clustering.
 _ROUGH_SCORE = 500
 # The largest c that is allowed for. To miss a home costs only time, and to miss a visit costs neighbours.
-_HOME_COSINE, _VISIT_COSINE = 0.55, 0.75
+_HOME_COSINE, _VISIT_COSINE = 0.6, 0.75
 _NEAREST_TILES, _LEAST_TILES = 7, 24
 _MEMBERS = tuple(range(GROUP))
 _INFINITY_BITS = 0x7F80_0000
@@ -59,11 +60,15 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True)
 class Centres:
-    """Tiled centres. `gaps` has the squared distance from each to each tile, and `coarse` one centre of each tile."""
+    """Tiled centres. `gaps` has the squared distance from each to each tile, and `coarse` one centre of each tile.
+
+    `usual` is the squared distance at which most points lie from their homes.
+    """
 
     tiled: TiledClusters
     gaps: np.ndarray
     coarse: "Centres | None"
+    usual: float = np.inf
 
     @classmethod
     def plain(cls, centres: np.ndarray, grid: Grid | None, workers: Workers) -> "Centres":
@@ -111,7 +116,7 @@ class Centres:
         tiles, rows, within = (
             self.tiled.tiles(grid),
             np.arange(len(queries), dtype=np.int32),
-            self._range(home, to_home, limits, _VISIT_COSINE),
+            self._range(home, to_home, limits, _VISIT_COSINE, self.usual),
         )
         if grid is not None:
             limits = np.minimum(limits, BEYOND * float(grid.unit)) / grid.unit
@@ -122,9 +127,11 @@ class Centres:
         _list_visitors(marks, np.empty((count, 2), np.int32), starts, visitors)
         return visitors, starts[:-1]
 
-    def _range(self, around: np.ndarray, squares: np.ndarray, limits: np.ndarray, cosine: float) -> Range:
+    def _range(
+        self, around: np.ndarray, squares: np.ndarray, limits: np.ndarray, cosine: float, usual: float = np.inf
+    ) -> Range:
         """For rows at these squared distances from the centres that they lie `around`."""
-        along = np.float32(cosine**2) * squares
+        along = squares - np.float32(1 - cosine**2) * np.minimum(squares, np.float32(usual))
         widest = np.square(np.sqrt(along) + np.sqrt(along + np.maximum(limits - squares, 0)))
         return Range(self.gaps, around * np.int32(self.coarse is not None), widest)
 

@@ -51,7 +51,8 @@ class ClusterIndex:
             count = len(partition.centres)
             order, sizes = stable_order(partition.home, count), np.bincount(partition.home, None, count)
             self.clusters = TiledClusters.build(points, order, sizes, grid, workers)
-            self._centres = centres or Centres.ordered(partition.centres, grid, workers)
+            centres = centres or Centres.ordered(partition.centres, grid, workers)
+            self._centres = replace(centres, usual=float(np.median(partition.radii)))
 
     def renumber(self, workers: Workers) -> np.ndarray:
         """Number the points as they are stored, and return their old numbers."""
@@ -69,15 +70,15 @@ class ClusterIndex:
             return nearest_among(self.clusters, queries, k, workers, self._tolerance, _LABEL)
         home, to_home, to_sixth = self._centres.homes(queries, workers) if homes is None else homes
         limits = to_sixth + np.float32(partition.reach) * (to_home + partition.radii[home])
-        order = np.arange(len(home)) if (home[:-1] <= home[1:]).all() else stable_order(home, len(partition.centres))
+        order = None if (home[:-1] <= home[1:]).all() else stable_order(home, len(partition.centres))
         result = Neighbors.empty(len(queries), k)
 
         def search_block(part: slice) -> None:
-            rows = order[part]
-            found = self._visit(queries.take(rows, axis=0), home[rows], to_home[rows], limits[rows], k)
+            rows = part if order is None else order[part]
+            found = self._visit(asking := queries[rows], home[rows], to_home[rows], limits[rows], k)
+            if (short := found.indices[:, -1] < 0).any():  # their clusters held fewer than k points
+                found.indices[short], found.distances[short] = nearest_among(self.clusters, asking[short], k, SERIAL)
             result.indices[rows], result.distances[rows] = found
-            if len(short := rows[found.indices[:, -1] < 0]):  # their clusters held fewer than k points
-                result.indices[short], result.distances[short] = nearest_among(self.clusters, queries[short], k, SERIAL)
 
         block = int(np.clip(min(400_000 // queries.shape[1], len(queries) // (8 * workers.count - 7)), 384, 4096))
         workers.over(search_block, len(queries), block, _LABEL)

@@ -39,13 +39,10 @@ def kmeans(
 def ordered_kmeans(
     points: np.ndarray, count: int, grid: Grid | None, rng: np.random.Generator, workers: Workers
 ) -> np.ndarray:
-    """A short `kmeans`, after which near centres have near numbers."""
+    """Two rounds of `kmeans`, after which near centres have near numbers."""
     sample = points.take(rng.choice(len(points), min(len(points), count * 24), replace=False), axis=0)
-    centres = sample[:count]
-    centres = centres[_halving_order(centres)]
-    for _ in range(2):
-        centres = _moved(Centres.ordered(centres, grid, workers), sample, workers)
-    return centres[_halving_order(centres)]
+    centres = _moved(Centres.plain(sample[:count], grid, workers), sample, workers)
+    return _moved(Centres.ordered(centres[_halving_order(centres)], grid, workers), sample, workers)
 
 
 def _moved(centres: Centres, sample: np.ndarray, workers: Workers) -> np.ndarray:

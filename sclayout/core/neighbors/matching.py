@@ -65,11 +65,8 @@ def matched(
     best *= grid.unit
     remeasure(clusters.points, np.ascontiguousarray(queries), rows, best, found)
     found, best = found[:, :k], best[:, :k]
-    if len(
-        rows := np.flatnonzero(
-            (np.sqrt(best[:, -1]) > (1 + tolerance) * passed_over) | (steps <= ROUNDING) & (tolerance == ROUGH)
-        )
-    ):
+    doubtful = np.sqrt(best[:, -1]) > (1 + tolerance) * passed_over
+    if len(rows := np.flatnonzero(doubtful | (steps <= ROUNDING) if tolerance == ROUGH else doubtful)):
         visit(matches := Matches(clusters, queries[rows], k, None), rows)
         found[rows], best[rows] = matches.result()
     return Neighbors(found, best)

@@ -11,7 +11,7 @@ from sclayout.core.neighbors.fitting import fit_index
 from sclayout.core.neighbors.frame import FAST_METRICS, Frame
 from sclayout.core.neighbors.index import EXACT_UP_TO, ClusterIndex, Partition
 from sclayout.core.neighbors.library import LibraryIndex
-from sclayout.core.neighbors.matching import EXACT, ROUGH
+from sclayout.core.neighbors.matching import APPROXIMATE, EXACT
 from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.workers import Workers
 
@@ -47,7 +47,7 @@ class Search:
             self._index, self._homes = fit_index(self.points, k, rng, workers, for_layout=for_layout)
             self.partition = self._index.partition
         else:
-            self._index = ClusterIndex(self.points, partition, workers, ROUGH if for_layout else EXACT)
+            self._index = ClusterIndex(self.points, partition, workers, APPROXIMATE if for_layout else EXACT)
 
     def renumber(self, workers: Workers) -> Rows:
         """Number the points cluster by cluster from now on, and return their old numbers in the new order.
@@ -86,7 +86,7 @@ class Search:
                 *(each[part] for each in result),
             )
 
-        workers.over(drop_self, len(own), 1 << 14)
+        workers.over(drop_self, len(own), 4096)
         return result
 
     def _nearest(self, queries: Matrix, k: int, workers: Workers, *, own: bool = False) -> Neighbors:

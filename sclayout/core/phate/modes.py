@@ -7,7 +7,7 @@ from sclayout.core.graph.coarsen import coarsened
 from sclayout.core.matrices import spaced_rows
 from sclayout.core.products import PANEL, times_into
 from sclayout.core.runtime.tiles import aligned_zeros
-from sclayout.core.runtime.workers import Workers
+from sclayout.core.runtime.workers import Workers, slices
 
 # Each pair holds up to the first of these numbers of cells, and from the second. There a landmark has hundreds of
 # cells, and the finer settings cost time and only trace the doublets between clusters.
@@ -29,11 +29,11 @@ def slow_modes(kernel: Graph, rng: np.random.Generator, workers: Workers) -> np.
     )
     coarse, parent = coarsened(kernel, _COARSE_NODES, edges, workers)
     root_mass, walk = np.sqrt(row_sums(coarse, workers))[:, None], row_normalised(coarse, workers)
-
-    def noise(generator: np.random.Generator) -> np.ndarray:
-        return (generator.random((len(root_mass), PANEL), np.float32) - np.float32(0.5)) / root_mass
-
-    panels = [diffused(walk, each, steps, workers) for each in list(workers.map(noise, rng.spawn(count)))]
+    noise = rng.random((len(root_mass), count * PANEL), np.float32)
+    workers.over(
+        lambda rows: np.divide(noise[rows] - np.float32(0.5), root_mass[rows], out=noise[rows]), len(noise), 4096
+    )
+    panels = [diffused(walk, noise[:, part], steps, workers) for part in slices(count * PANEL, PANEL)]
     if coarse is not kernel:
         walk = row_normalised(kernel, workers)
         panels = [diffused(walk, panel, _FINE_STEPS, workers, parent) for panel in panels]

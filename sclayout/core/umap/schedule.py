@@ -11,7 +11,7 @@ from sclayout.core.umap.epoch import Forces
 # Coarse levels have one curve: `min_dist` sets how cells pack, and must not change which of them lie together.
 _COARSE_MIN_DIST = 0.5
 _SMALL_LEVEL = 1000
-_TOP_EPOCHS = 250
+_TOP_EPOCHS, _UNTANGLING_EPOCHS = 250, 2500
 # With fewer epochs on the cells, steps are smaller too, or they would shake up more than can settle.
 _SETTLING_EPOCHS = 50
 # Each force is weighed against an attraction of 1. Tables go from a level's number of nodes to a value.
@@ -56,16 +56,18 @@ class Schedule(NamedTuple):
     epochs: int
     repulsion: float
 
-    def top(self, *, flatten: bool) -> Stage:
+    def top(self, *, flatten: bool, anchored: bool) -> Stage:
         """Strong springs and weak repulsion, so that what the graph joins comes together from any start.
 
         With `flatten` there is a spare axis, in which groups pass over each other. It is free for the first 30% of
-        the epochs, and is then squeezed ever harder until nothing is left of it at 80%.
+        the epochs, and is then squeezed ever harder until nothing is left of it at 80%. A start that is not `anchored`
+        is noise, in which long groups lie across each other and take much longer to part.
         """
-        elapsed = np.linspace(0, 1, _TOP_EPOCHS, dtype=np.float32)
+        epochs, anchoring = (_TOP_EPOCHS, _TOP_ANCHORING) if anchored else (_UNTANGLING_EPOCHS, 0.0)
+        elapsed = np.linspace(0, 1, epochs, dtype=np.float32)
         squeeze = np.where(elapsed < 0.3, 0, 0.01 ** np.maximum((0.8 - elapsed) / 0.5, 0))
-        forces = Forces(*fit_curve(_COARSE_MIN_DIST, 1.0), _TOP_REPULSION, _TOP_ANCHORING, _TOP_SPRING)
-        return Stage(forces, _TOP_SAMPLING, _rates(_TOP_EPOCHS, 1.5), 1 - squeeze if flatten else None)
+        forces = Forces(*fit_curve(_COARSE_MIN_DIST, 1.0), _TOP_REPULSION, anchoring, _TOP_SPRING)
+        return Stage(forces, _TOP_SAMPLING, _rates(epochs, 1.5), 1 - squeeze if flatten else None)
 
     def middle(self, count: int) -> Stage:
         """The anchors fade on larger levels, where they would fold neighbouring sheets of cells onto each other.
