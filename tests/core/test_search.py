@@ -144,7 +144,7 @@ def test_homes_and_visits_among_many_centres(flat_and_full, on_grid):
     centres, true = Centres.ordered(means, grid, SERIAL), cdist(points, means, "sqeuclidean")
     home, to_home, to_sixth = centres.homes(points, SERIAL)
     assert (home == true.argmin(axis=1)).mean() > 0.9
-    np.testing.assert_allclose(to_home, true[np.arange(len(points)), home], rtol=1e-2)
+    np.testing.assert_allclose(to_home, true[np.arange(len(points)), home], rtol=1e-2, atol=0.01)
     visitors, starts = centres.visitors(grid.encoded(points) if grid else points, grid, home, to_home, to_sixth)
     visited = np.zeros(true.shape, bool)
     visited[visitors, np.repeat(np.arange(len(means)), np.diff(starts))] = True

@@ -33,7 +33,7 @@ class Descent:
         levels = self.levels if self.charges is None else self.charges.charged(self.levels)
         first, count = self.start.first, self.start.anchors[-1].shape[1]
         order, anchored = np.arange(len(first)), bool(self.start.anchors[-1].any())
-        top = self.schedule.top(flatten=first.shape[1] > count, anchored=anchored)
+        top = self.schedule.top(len(first), flatten=first.shape[1] > count, anchored=anchored)
         positions = first + self.rng.standard_normal(first.shape, np.float32)
         positions = self._optimised(len(levels) - 1, levels[-1], order, positions, top)[:, :count]
         for depth in reversed(range(max(len(levels) - 1, 1))):

@@ -11,7 +11,7 @@ from sclayout.core.umap.epoch import Forces
 # Coarse levels have one curve: `min_dist` sets how cells pack, and must not change which of them lie together.
 _COARSE_MIN_DIST = 0.5
 _SMALL_LEVEL = 1000
-_TOP_EPOCHS, _UNTANGLING_EPOCHS = 250, 2500
+_TOP_EPOCHS, _UNTANGLING_EPOCHS = 250, {250: 5000.0, 10_000: 250.0}
 # With fewer epochs on the cells, steps are smaller too, or they would shake up more than can settle.
 _SETTLING_EPOCHS = 50
 # Each force is weighed against an attraction of 1. Tables go from a level's number of nodes to a value.
@@ -20,7 +20,7 @@ _MIDDLE_REPULSION, _MIDDLE_ANCHORING, _MIDDLE_SPRING = {1000: 4.5, 15_000: 10.0,
 _CELL_REPULSION, _CELL_SPRING = {500: 4.5, 2000: 9.2, 100_000: 9.2, 1_000_000: 7.0}, 0.0095
 _CELL_ANCHORING = {4000: 4e-4, 20_000: 1.5e-3}
 _CELL_EDGES, _CELL_NEGATIVES, _NEAR_CELLS = {1000: 20.0, 2500: 5.0}, {1000: 64.0, 2500: 32.0}, 0.03
-_CELL_EPOCHS = {1000: 300.0, 2500: 100.0, 10_000: 55.0, 200_000: 70.0, 1_000_000: 50.0}
+_CELL_EPOCHS = {1000: 300.0, 3000: 125.0, 10_000: 60.0, 200_000: 70.0, 1_000_000: 50.0}
 
 
 class Sampling(NamedTuple):
@@ -31,8 +31,8 @@ class Sampling(NamedTuple):
     near: float
 
 
-# Coarse levels draw evenly. Favouring near nodes there parts more clusters into pieces.
-_TOP_SAMPLING, _MIDDLE_SAMPLING = Sampling(np.inf, 64, 10.0), Sampling(10, 48, 10.0)
+# The top level's nodes are in no order. On the others, favouring near nodes as the cells do would part more clusters.
+_TOP_SAMPLING, _MIDDLE_SAMPLING = Sampling(np.inf, 64, 10.0), Sampling(12, 48, 0.1)
 
 
 class Stage(NamedTuple):
@@ -56,14 +56,16 @@ class Schedule(NamedTuple):
     epochs: int
     repulsion: float
 
-    def top(self, *, flatten: bool, anchored: bool) -> Stage:
+    def top(self, count: int, *, flatten: bool, anchored: bool) -> Stage:
         """Strong springs and weak repulsion, so that what the graph joins comes together from any start.
 
         With `flatten` there is a spare axis, in which groups pass over each other. It is free for the first 30% of
         the epochs, and is then squeezed ever harder until nothing is left of it at 80%. A start that is not `anchored`
         is noise, in which long groups lie across each other and take much longer to part.
         """
-        epochs, anchoring = (_TOP_EPOCHS, _TOP_ANCHORING) if anchored else (_UNTANGLING_EPOCHS, 0.0)
+        epochs, anchoring = (
+            (_TOP_EPOCHS, _TOP_ANCHORING) if anchored else (int(by_size(count, _UNTANGLING_EPOCHS)), 0.0)
+        )
         elapsed = np.linspace(0, 1, epochs, dtype=np.float32)
         squeeze = np.where(elapsed < 0.3, 0, 0.01 ** np.maximum((0.8 - elapsed) / 0.5, 0))
         forces = Forces(*fit_curve(_COARSE_MIN_DIST, 1.0), _TOP_REPULSION, anchoring, _TOP_SPRING)
