@@ -9,14 +9,14 @@ from scipy import sparse
 from sclayout.core.matrices import Matrix, numeric, require_finite
 from sclayout.core.neighbors.clusters import Neighbors, starts_of
 from sclayout.core.runtime.jit import kernel
-from sclayout.core.runtime.lanes import LANES, lane_count, lanes_below, load
+from sclayout.core.runtime.lanes import INFINITY_BITS, LANES, lane_count, lanes_below, load
 from sclayout.core.runtime.tiles import tile_count
 from sclayout.core.runtime.workers import Workers, slices
 
 Graph: TypeAlias = sparse.csr_array
 _ROWS, _ENTRIES_WORTH_A_THREAD = 1 << 14, 200_000
 # As the bits of a float32.
-_LEAST_FLOAT, _INFINITY = 0x0080_0000, 0x7F80_0000
+_LEAST_FLOAT = 0x0080_0000
 
 
 def csr(weights: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int) -> Graph:
@@ -180,7 +180,7 @@ def _place_by_rank(
     for row in range(len(indices)):
         kept = 0
         for place in range(indices.shape[1]):
-            key_bits[place] = indices[row, place] + _LEAST_FLOAT if weights[row, place] > least else _INFINITY
+            key_bits[place] = indices[row, place] + _LEAST_FLOAT if weights[row, place] > least else INFINITY_BITS
             kept += weights[row, place] > least
         for place in range(indices.shape[1]):
             at = starts[row]

@@ -13,9 +13,10 @@ import numpy as np
 
 from sclayout.core.neighbors.clusters import TiledClusters, stable_order
 from sclayout.core.neighbors.grid import BEYOND, Grid, grid_for, reaches_out
-from sclayout.core.neighbors.scan import GROUP, tile_scores
+from sclayout.core.neighbors.scan import GROUP, MEMBERS, tile_scores
 from sclayout.core.runtime.jit import inlined, kernel
 from sclayout.core.runtime.lanes import (
+    INFINITY_BITS,
     LANES,
     and_integers,
     broadcast,
@@ -38,8 +39,6 @@ _ROUGH_SCORE = 500
 # The largest c that is allowed for. To miss a home costs only time, and to miss a visit costs neighbours.
 _HOME_COSINE, _VISIT_COSINE = 0.6, 0.75
 _NEAREST_TILES, _LEAST_TILES = 7, 24
-_MEMBERS = tuple(range(GROUP))
-_INFINITY_BITS = 0x7F80_0000
 
 
 class Homes(NamedTuple):
@@ -192,7 +191,7 @@ def _find_homes(
     """
     least, spare, kept_bits = scratch[0], scratch[1], integer_lanes(~tile_bits)
     for at in range(0, len(rows), GROUP):
-        starts = row_starts(rows, at, len(rows), queries.shape[1], _MEMBERS)
+        starts = row_starts(rows, at, len(rows), queries.shape[1], MEMBERS)
         store(least, 0, zeros(starts) + np.inf)
         for first in range(0, len(tiles), LANES):
             left = _in_range(within, rows, at, first, wanted)
@@ -200,9 +199,9 @@ def _find_homes(
                 lane = first_lane(left)
                 left &= left - 1
                 for member in range(GROUP):
-                    scratch_bits[1, 0, member] = first + lane | _INFINITY_BITS & (wanted[member] >> lane & 1) - 1
+                    scratch_bits[1, 0, member] = first + lane | INFINITY_BITS & (wanted[member] >> lane & 1) - 1
                 found = and_integers(tile_scores(tiles, first + lane, queries, starts, step), kept_bits)
-                found, before = or_integers(found, broadcast(spare, 0, _MEMBERS)), load(least, 0, _MEMBERS)
+                found, before = or_integers(found, broadcast(spare, 0, MEMBERS)), load(least, 0, MEMBERS)
                 store(least, 0, if_below(found, before, found, before))
         for member in range(min(GROUP, len(rows) - at)):
             own, rank, row = load(least, member * LANES), zeros((0,)), rows[at + member]
@@ -235,7 +234,7 @@ def _mark_within(
     """A mark is a row, a tile, and the lanes whose scores are below the row's limit. Returns the number of lanes."""
     filled, count = 0, 0
     for at in range(0, len(rows), GROUP):
-        starts = row_starts(rows, at, len(rows), queries.shape[1], _MEMBERS)
+        starts = row_starts(rows, at, len(rows), queries.shape[1], MEMBERS)
         for first in range(0, len(tiles), LANES):
             left = _in_range(within, rows, at, first, wanted)
             while left:

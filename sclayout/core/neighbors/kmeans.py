@@ -28,7 +28,7 @@ def kmeans(
 
     Centres start on random points, so they follow density. With `spread`, rare regions get their own too.
     """
-    sample = points[rng.choice(len(points), min(len(points), count * per_centre), replace=False)]
+    sample = _sampled(points, count * per_centre, rng)
     centres = spread_seeds(sample, count, rng, workers)[0] if spread else sample[:count]
     grid = grid_for(sample, len(centres))
     for _ in range(rounds):
@@ -40,9 +40,13 @@ def ordered_kmeans(
     points: np.ndarray, count: int, grid: Grid | None, rng: np.random.Generator, workers: Workers
 ) -> np.ndarray:
     """Two rounds of `kmeans`, after which near centres have near numbers."""
-    sample = points.take(rng.choice(len(points), min(len(points), count * 24), replace=False), axis=0)
+    sample = _sampled(points, count * 24, rng)
     centres = _moved(Centres.plain(sample[:count], grid, workers), sample, workers)
     return _moved(Centres.ordered(centres[_halving_order(centres)], grid, workers), sample, workers)
+
+
+def _sampled(points: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    return points.take(rng.choice(len(points), min(len(points), most), replace=False), axis=0)
 
 
 def _moved(centres: Centres, sample: np.ndarray, workers: Workers) -> np.ndarray:

@@ -34,7 +34,7 @@ from sclayout.core.runtime.lanes import (
 
 # As many rows of sums as the registers hold, with what the loop needs beside them.
 GROUP = 10 if "+avx512f" in (numba.config.CPU_FEATURES or get_host_cpu_features().flatten()) else 5
-_MEMBERS = tuple(range(GROUP))
+MEMBERS = tuple(range(GROUP))
 _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 
@@ -95,11 +95,11 @@ def scan(
     for cluster in range(len(tile_starts) - 1):
         stop = visitor_starts[cluster + 1]
         for at in range(visitor_starts[cluster], stop, GROUP):
-            starts = row_starts(visitors, at, stop, queries.shape[1], _MEMBERS)
-            bounds = row_starts(visitors, at, stop, best.shape[1], _MEMBERS)
+            starts = row_starts(visitors, at, stop, queries.shape[1], MEMBERS)
+            bounds = row_starts(visitors, at, stop, best.shape[1], MEMBERS)
             for tile in range(tile_starts[cluster], tile_starts[cluster + 1]):
                 store(offers, 0, tile_scores(tiles, tile, queries, starts, step))
-                members = rows_below(load(offers, 0, _MEMBERS), broadcast(best, last, bounds))
+                members = rows_below(load(offers, 0, MEMBERS), broadcast(best, last, bounds))
                 members &= (1 << min(GROUP, stop - at)) - 1
                 while members:
                     member = first_lane(members)
@@ -151,7 +151,7 @@ def all_distances(
 ) -> None:
     """Fill `out[row, point]` with every squared distance."""
     for at in range(0, len(rows), GROUP):
-        starts = row_starts(rows, at, len(rows), queries.shape[1], _MEMBERS)
+        starts = row_starts(rows, at, len(rows), queries.shape[1], MEMBERS)
         for tile in range(len(tiles)):
             store(scratch, 0, tile_scores(tiles, tile, queries, starts, None))
             for member in range(min(GROUP, len(rows) - at)):

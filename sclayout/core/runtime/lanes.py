@@ -21,6 +21,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
+INFINITY_BITS = 0x7F80_0000
 
 _INT = ir.IntType(32)
 _ROW = ir.VectorType(ir.FloatType(), LANES)
