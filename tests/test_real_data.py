@@ -60,6 +60,12 @@ def test_the_knee_is_the_phate_packages(name, t, data_folder):
     assert scl.core.phate_layout(load(name, data_folder)[0]).t == t
 
 
+def test_the_knee_between_landmarks_does_not_depend_on_the_seed(data_folder):
+    points = load("kang_ifnb", data_folder)[0]
+    times = [scl.core.phate_layout(points, mds_iter=0, random_state=seed).t for seed in range(6)]
+    np.testing.assert_allclose(times, 17, atol=1)  # the phate package's, at most seeds
+
+
 @pytest.mark.parametrize("name", ["kang_ifnb", "flow_marrow_120k"])
 def test_search_recall(name, data_folder):
     adata = anndata.read_h5ad(data_folder / f"{name}.h5ad")

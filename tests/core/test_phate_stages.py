@@ -94,6 +94,20 @@ def test_the_estimated_spectrum_has_the_entropy_of_the_singular_values():
     assert estimated.largest(4) == pytest.approx(exact.values[3], rel=0.02)
 
 
+def test_the_symmetric_operator_has_the_walks_eigenvalues():
+    diffusion = Diffusion.of(own_kernel(), False, SERIAL)
+    expected = np.sort(np.abs(np.linalg.eigvals(diffusion.operator.toarray().astype(float))))
+    np.testing.assert_allclose(np.sort(Spectrum.exact(diffusion.symmetric()).values), expected, atol=1e-3)
+
+
+def test_only_a_time_past_mixing_is_warned_of():
+    cloud = np.random.default_rng(0).normal(size=(600, 20))
+    assert phate_layout(cloud, t=30).stress < 0.25
+    with pytest.warns(UserWarning, match="By t=300 diffusion has mixed") as heard:
+        phate_layout(cloud, t=[30, 300])
+    assert len(heard) == 1
+
+
 def test_landmark_operator_is_two_cell_steps():
     kernel, landmark = own_kernel(), np.arange(400, dtype="i4") % 37
     steps, weights = landmark_operator(kernel, landmark, SERIAL)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from sclayout.core.graph.build import Graph, row_normalised
+from sclayout.core.graph.build import Graph, csr, row_normalised
 from sclayout.core.graph.coarsen import coarsened
+from sclayout.core.matrices import spaced_rows
 from sclayout.core.products import PANEL, times_into
 from sclayout.core.runtime.tiles import aligned_zeros
 from sclayout.core.runtime.workers import Workers
@@ -14,7 +15,7 @@ from sclayout.core.runtime.workers import Workers
 POTENTIAL_FLOOR = np.float32(1e-7)
 # Added to every probability. Smaller ones would become denormal, which processors handle a hundred times more slowly.
 _NEGLIGIBLE = np.float32(1e-15)
-_LEAST_COEFFICIENT = 1e-9
+_LEAST_COEFFICIENT, _LEAST_CONTRAST = 1e-9, 3e-5
 # Landmarks' columns are pooled until there are at most so many, or this share of them.
 _POOLS, _POOLS_SHARE = 300, 0.15
 
@@ -38,6 +39,12 @@ class Diffusion:
     def size(self) -> int:
         """The number of nodes."""
         return len(self.degrees)
+
+    def symmetric(self) -> Graph:
+        """D^1/2 P D^-1/2, whose singular values are P's eigenvalues."""
+        steps, roots = self.operator, np.sqrt(self.degrees)
+        weights = steps.data * np.repeat(roots, np.diff(steps.indptr)) / roots[steps.indices]
+        return csr(weights, steps.indices, steps.indptr, self.size)
 
     def powers(self, times: list[int], workers: Workers, column: np.ndarray | None = None) -> list[np.ndarray]:
         """For each t, P^t with the mean of each pool's columns. `column` names other pools, with -1 for none.
@@ -85,6 +92,12 @@ def _chebyshev_shares(t: int) -> np.ndarray:
     chances = np.exp(gammaln(t + 1) - gammaln(ups + 1) - gammaln(t - ups + 1) - t * np.log(2))
     shares = np.bincount(np.abs(2 * ups - t), chances)
     return shares[: np.flatnonzero(shares > _LEAST_COEFFICIENT)[-1] + 1].astype(np.float32)
+
+
+def has_mixed(diffused: np.ndarray) -> bool:
+    """Whether the rows of a power of P differ by little more than float32's rounding."""
+    few = diffused[spaced_rows(len(diffused), 128)]
+    return len(few) > 1 and bool(np.ptp(few, axis=0).sum() < _LEAST_CONTRAST * few[0].sum())
 
 
 def potential(probabilities: np.ndarray, gamma: float, workers: Workers) -> np.ndarray:

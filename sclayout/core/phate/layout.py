@@ -1,5 +1,6 @@
 """PHATE from start to finish."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +14,7 @@ from sclayout.core.mds import smacof
 from sclayout.core.neighbors.frame import metric_name
 from sclayout.core.neighbors.kmeans import group_means, group_rows
 from sclayout.core.pca import narrowed, principal_scores
-from sclayout.core.phate.diffusion import Diffusion, row_distances
+from sclayout.core.phate.diffusion import Diffusion, has_mixed, row_distances
 from sclayout.core.phate.entropy import LONGEST_TIME, Spectrum, knee
 from sclayout.core.phate.geodesic import GeodesicChoice, geodesic_time
 from sclayout.core.phate.islands import arrange
@@ -182,9 +183,10 @@ class _Maps:
         """The largest island chooses the time."""
         nodes, workers, sizes = self.nodes, self.workers, np.bincount(self.nodes.island)
         exact = _EXACT_CELLS if nodes.are_cells else _EXACT_LANDMARKS
+        # Between landmarks, P's own largest singular values are set by whichever landmark happens to be a hub.
+        operators = (each.operator if nodes.are_cells else each.symmetric() for each in self.diffusions)
         spectra = [
-            Spectrum.exact(each.operator) if each.size <= exact else Spectrum.estimated(each.operator, workers)
-            for each in self.diffusions
+            Spectrum.exact(each) if each.shape[0] <= exact else Spectrum.estimated(each, workers) for each in operators
         ]
         main, geodesic, entropy = int(sizes.argmax()), None, Spectrum.joined(spectra).entropy()
         if rule == "geodesic":
@@ -199,6 +201,12 @@ class _Maps:
 
         layouts = []
         for number, t in enumerate(times):
+            if has_mixed(powers[main][0]):
+                warnings.warn(
+                    f"By t={t} diffusion has mixed all the cells evenly, so this map shows only rounding errors. "
+                    "Use a smaller t.",
+                    stacklevel=3,
+                )
             potential = self._potential([own[number] for own in own_times], n_potential) if n_potential else None
             placed, stresses = zip(
                 *(
