@@ -15,10 +15,12 @@ from threadpoolctl import threadpool_info
 
 import sclayout as scl
 from benchmarks.data import as_anndata, noisy_tree
+from sclayout.core.neighbors import clusters
 from sclayout.core.runtime import workers
 from tests.helpers import LAYOUTS, fingerprint, lay_out, mapped
 
 POINTS = noisy_tree(700)[0]
+SMOOTH = {"method": "nystrom", "decay": 2}  # meets every point, off the grid
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, signals or resource limits")
 
 
@@ -68,6 +70,16 @@ def test_a_forked_worker_agrees(tool):
     expected = lay_out(tool, POINTS)
     with workers.start_workers(2), multiprocessing.get_context("fork").Pool(1) as pool:
         np.testing.assert_array_equal(pool.apply_async(lay_out, (tool, POINTS)).get(120), expected)
+
+
+@on_linux
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_while_another_thread_tiles_leaves_the_child_able_to_search():
+    clusters._TILING.acquire()
+    threading.Timer(0.2, clusters._TILING.release).start()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        placed = pool.apply_async(scl.core.project, (POINTS[:5], POINTS, POINTS[:, :2]), SMOOTH).get(60)
+    np.testing.assert_array_equal(placed, scl.core.project(POINTS[:5], POINTS, POINTS[:, :2], **SMOOTH))
 
 
 @on_linux

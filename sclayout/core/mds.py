@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from sclayout.core.neighbors.scan import squared_distance
 from sclayout.core.runtime.jit import inlined, kernel
 from sclayout.core.runtime.lanes import LANES, broadcast, if_below, load, sqrt, store, sum_lanes, sum_rows, zeros
 from sclayout.core.runtime.tiles import aligned_zeros, tile, tile_count, untile
@@ -80,9 +81,8 @@ def _pull_ties(
     """Add each taut tie's pull, and a bound on its curvature, at both ends. Returns the sum of w (d - length)^2."""
     penalty = 0.0
     for tie in range(len(ties)):
-        first, second, squared = ties[tie, 0], ties[tie, 1], 0.0
-        for axis in range(positions.shape[1]):
-            squared += (positions[second, axis] - positions[first, axis]) ** 2
+        first, second = ties[tie, 0], ties[tie, 1]
+        squared = squared_distance(positions, first, positions, second)
         if squared <= lengths[tie] ** 2:
             continue
         distance = np.sqrt(squared)

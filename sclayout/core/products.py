@@ -6,7 +6,7 @@ from scipy import sparse
 from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.lanes import LANES, load, store, zeros
 from sclayout.core.runtime.tiles import aligned_zeros
-from sclayout.core.runtime.workers import SERIAL, Workers
+from sclayout.core.runtime.workers import SERIAL, Workers, rows_holding
 
 PANEL = 2 * LANES
 _ROWS, _ENTRIES = 1024, 1 << 20
@@ -25,7 +25,7 @@ def times(matrix: sparse.csr_array, weights: np.ndarray, workers: Workers = SERI
 def times_into(result: np.ndarray, matrix: sparse.csr_array, weights: np.ndarray, workers: Workers = SERIAL) -> None:
     """The same between C-ordered float32 arrays whose width is a multiple of `PANEL`."""
     arrays, count = _arrays(matrix), matrix.shape[0]
-    size = workers.share(count, 1 + _LEAST_WORK * count // (matrix.nnz * weights.shape[1] + 1), 1 << 14)
+    size = workers.share(count, rows_holding(_LEAST_WORK, count, matrix.nnz * weights.shape[1]), 1 << 14)
     workers.over(lambda rows: _gather_rows(*arrays, rows.start, rows.stop, weights, result), count, size)
 
 

@@ -8,8 +8,8 @@ from scipy.special import expit
 
 from sclayout._adata import keys
 from sclayout.core.matrices import Matrix
-from sclayout.core.neighbors.clusters import Neighbors
 from sclayout.core.neighbors.kmeans import pooled_columns
+from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.neighbors.search import Search
 from sclayout.core.projection.hierarchy import Hierarchy
 from sclayout.core.projection.labels import Classes, average, normalised

@@ -107,7 +107,7 @@ def test_distinct_rows_rebuild_the_input():
 
 def test_spread_seeds_give_a_rare_group_a_centre():
     points, labels = blobs((3000, 10), gap=60)
-    centres = kmeans(points, 16, np.random.default_rng(0), SERIAL, per_centre=200, spread=True)
+    centres = kmeans(points, 16, np.random.default_rng(0), SERIAL)
     assert cdist(centres, points[labels == 1].mean(axis=0, keepdims=True)).min() < 3
 
 

@@ -7,11 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from sclayout.core.matrices import Matrix, numeric, require_finite
-from sclayout.core.neighbors.clusters import Neighbors, starts_of
+from sclayout.core.neighbors.clusters import starts_of
+from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.lanes import INFINITY_BITS, LANES, lane_count, lanes_below, load
 from sclayout.core.runtime.tiles import tile_count
-from sclayout.core.runtime.workers import Workers, slices
+from sclayout.core.runtime.workers import Workers, rows_holding, slices
 
 Graph: TypeAlias = sparse.csr_array
 _ROWS, _ENTRIES_WORTH_A_THREAD = 1 << 14, 200_000
@@ -80,7 +81,7 @@ def stacked(blocks: list[Any], workers: Workers) -> Graph:
             block, blocks[number], entries = blocks[number], None, slice(*bounds[number : number + 2])
             whole.data[entries], whole.indices[entries] = block.data, block.indices
 
-    workers.over(move, len(blocks), 1 + _ENTRIES_WORTH_A_THREAD * len(blocks) // (int(starts[-1]) + 1))
+    workers.over(move, len(blocks), rows_holding(_ENTRIES_WORTH_A_THREAD, len(blocks), whole.nnz))
     return whole
 
 
@@ -112,7 +113,7 @@ def multiply(graph: Graph, values: np.ndarray, workers: Workers) -> np.ndarray:
 def row_sums(graph: Graph, workers: Workers) -> np.ndarray:
     """Each row's total weight."""
     ones = np.ones(graph.shape[1], np.float32)
-    size = 1 + 2 * _ENTRIES_WORTH_A_THREAD * graph.shape[0] // (graph.nnz + 1)
+    size = rows_holding(2 * _ENTRIES_WORTH_A_THREAD, graph.shape[0], graph.nnz)
     return np.concatenate(workers.over(lambda rows: row_block(graph, rows) @ ones, graph.shape[0], size))
 
 

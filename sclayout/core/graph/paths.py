@@ -52,7 +52,7 @@ def _join_roots(starts: np.ndarray, columns: np.ndarray, roots: np.ndarray) -> N
     for node in range(len(roots)):
         own = node
         for edge in range(np.uintp(starts[node]), np.uintp(starts[node + 1])):
-            other = np.int64(roots[np.uint32(min(columns[edge], node))]).item()
+            other = roots[np.uint32(min(columns[edge], node))]
             while other != roots[other]:
                 roots[other] = roots[roots[other]]
                 other = roots[other]

@@ -3,11 +3,11 @@
 import os
 import threading
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
 from sclayout.core.neighbors.grid import Grid, emptied
+from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.neighbors.scan import GROUP, all_distances
 from sclayout.core.runtime.lanes import LANES
 from sclayout.core.runtime.tiles import aligned_zeros, tile_count
@@ -20,18 +20,6 @@ _CACHED_VALUES = 1 << 16
 _TILING = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it lacks
     os.register_at_fork(before=_TILING.acquire, after_in_parent=_TILING.release, after_in_child=_TILING.release)
-
-
-class Neighbors(NamedTuple):
-    """Each row's neighbours, nearest first. A row with too few ends in index -1 at infinite distance."""
-
-    indices: np.ndarray
-    distances: np.ndarray
-
-    @classmethod
-    def empty(cls, rows: int, k: int) -> "Neighbors":
-        """Room for `k` neighbours of each row."""
-        return cls(np.empty((rows, k), np.int32), np.empty((rows, k), np.float32))
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from sclayout.core.neighbors.centres import Centres, Homes
-from sclayout.core.neighbors.clusters import Neighbors, TiledClusters
+from sclayout.core.neighbors.clusters import TiledClusters
 from sclayout.core.neighbors.grid import grid_for
 from sclayout.core.neighbors.index import ClusterIndex, Partition
 from sclayout.core.neighbors.kmeans import ordered_kmeans
-from sclayout.core.neighbors.matching import EXACT, ROUGH, nearest_among
+from sclayout.core.neighbors.lists import Neighbors
+from sclayout.core.neighbors.matching import APPROXIMATE, ROUGH, nearest_among
 from sclayout.core.runtime.lanes import LANES
 from sclayout.core.runtime.workers import Workers
 from sclayout.core.sizes import by_size
@@ -45,7 +46,7 @@ def fit_index(
     sizes = np.bincount(homes.home, None, len(means))
     radii = (np.bincount(homes.home, homes.to_home, len(means)) / sizes.clip(1)).astype(np.float32)
     partition = Partition(means, radii, homes.home, 0.0)
-    index = ClusterIndex(points, partition, workers, ROUGH if for_layout else EXACT, centres)
+    index = ClusterIndex(points, partition, workers, ROUGH if for_layout else APPROXIMATE, centres)
 
     def needed(rows: np.ndarray, found: Neighbors) -> np.ndarray:
         """The reach at which each of the rows' neighbours is met; of many, some are taken."""

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sclayout.core.neighbors.centres import Centres, Homes
-from sclayout.core.neighbors.clusters import Neighbors, TiledClusters, stable_order, starts_of
+from sclayout.core.neighbors.clusters import TiledClusters, stable_order, starts_of
 from sclayout.core.neighbors.grid import grid_for
-from sclayout.core.neighbors.matching import APPROXIMATE, EXACT, Matches, matched, nearest_among
+from sclayout.core.neighbors.lists import Neighbors
+from sclayout.core.neighbors.matching import Matches, Precision, matched, nearest_among
 from sclayout.core.runtime.workers import SERIAL, Workers
 
 EXACT_UP_TO = 8192
@@ -37,14 +38,11 @@ class ClusterIndex:
         points: np.ndarray,
         partition: Partition | None,
         workers: Workers,
-        tolerance: float = EXACT,
+        precision: Precision,
         centres: Centres | None = None,
     ) -> None:
-        self.partition, self._tolerance, grid = (
-            partition,
-            tolerance,
-            centres.tiled.grid if centres else grid_for(points),
-        )
+        self.partition, self._precision = partition, precision
+        grid = centres.tiled.grid if centres else grid_for(points)
         if partition is None:
             self.clusters = TiledClusters.whole(points, grid, workers)
         else:
@@ -63,22 +61,24 @@ class ClusterIndex:
         self.clusters = replace(self.clusters, points=points)
         return order
 
-    def query(self, queries: np.ndarray, k: int, workers: Workers, homes: Homes | None = None) -> Neighbors:
-        """The `k` nearest points of each query. `homes` are the queries' own, if already known."""
+    def query(
+        self, queries: np.ndarray, k: int, workers: Workers, homes: Homes | None = None, own: np.ndarray | None = None
+    ) -> Neighbors:
+        """The `k` nearest points of each query, less its `own`. `homes` are the queries', if already known."""
         partition = self.partition
         if partition is None:
-            return nearest_among(self.clusters, queries, k, workers, self._tolerance, _LABEL)
+            return nearest_among(self.clusters, queries, k, workers, self._precision, _LABEL, own)
         home, to_home, to_sixth = self._centres.homes(queries, workers) if homes is None else homes
         limits = to_sixth + np.float32(partition.reach) * (to_home + partition.radii[home])
         order = None if (home[:-1] <= home[1:]).all() else stable_order(home, len(partition.centres))
-        result = Neighbors.empty(len(queries), k)
+        result = Neighbors.empty(len(queries), k - (own is not None))
 
         def search_block(part: slice) -> None:
             rows = part if order is None else order[part]
             found = self._visit(asking := queries[rows], home[rows], to_home[rows], limits[rows], k)
             if (short := found.indices[:, -1] < 0).any():  # their clusters held fewer than k points
                 found.indices[short], found.distances[short] = nearest_among(self.clusters, asking[short], k, SERIAL)
-            result.indices[rows], result.distances[rows] = found
+            result.put(rows, found, own)
 
         block = int(np.clip(min(400_000 // queries.shape[1], len(queries) // (8 * workers.count - 7)), 384, 4096))
         workers.over(search_block, len(queries), block, _LABEL)
@@ -97,4 +97,4 @@ class ClusterIndex:
                 *self._centres.visitors(matches.queries, matches.grid, home[rows], to_home[rows], limits[rows])
             )
 
-        return matched(self.clusters, queries, k, max(self._tolerance, APPROXIMATE), offer)
+        return matched(self.clusters, queries, k, self._precision, offer)

@@ -14,24 +14,12 @@ from sclayout.core.runtime.tiles import tile_count
 from sclayout.core.runtime.workers import Workers
 
 
-def kmeans(
-    points: np.ndarray,
-    count: int,
-    rng: np.random.Generator,
-    workers: Workers,
-    *,
-    rounds: int = 4,
-    per_centre: int = 24,
-    spread: bool = False,
-) -> np.ndarray:
-    """Return at most `count` centres, fitted on `per_centre` sampled points for each.
-
-    Centres start on random points, so they follow density. With `spread`, rare regions get their own too.
-    """
-    sample = _sampled(points, count * per_centre, rng)
-    centres = spread_seeds(sample, count, rng, workers)[0] if spread else sample[:count]
+def kmeans(points: np.ndarray, count: int, rng: np.random.Generator, workers: Workers) -> np.ndarray:
+    """At most `count` centres, fitted on a sample. They start spread out, so that rare regions get their own."""
+    sample = _sampled(points, count * 100, rng)
+    centres = spread_seeds(sample, count, rng, workers)[0]
     grid = grid_for(sample, len(centres))
-    for _ in range(rounds):
+    for _ in range(6):
         centres = _moved(Centres.plain(centres, grid, workers), sample, workers)
     return centres
 
@@ -39,7 +27,7 @@ def kmeans(
 def ordered_kmeans(
     points: np.ndarray, count: int, grid: Grid | None, rng: np.random.Generator, workers: Workers
 ) -> np.ndarray:
-    """Two rounds of `kmeans`, after which near centres have near numbers."""
+    """Rough centres that start on random points, so that they follow density. Near ones have near numbers."""
     sample = _sampled(points, count * 24, rng)
     centres = _moved(Centres.plain(sample[:count], grid, workers), sample, workers)
     return _moved(Centres.ordered(centres[_halving_order(centres)], grid, workers), sample, workers)
@@ -72,7 +60,7 @@ def cluster_labels(points: np.ndarray, count: int, rng: np.random.Generator, wor
     if count == 1 or len(points) == 1:
         return np.zeros(len(points), np.intp)
     points = Frame.fit(points, "euclidean").coordinates(points)
-    centres = kmeans(points, count, rng, workers, rounds=6, per_centre=100, spread=True)
+    centres = kmeans(points, count, rng, workers)
     return np.unique(nearest_centres(centres, points, workers).home, return_inverse=True)[1]
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from sclayout.core.matrices import Matrix, densify
-from sclayout.core.neighbors.clusters import Neighbors
 from sclayout.core.neighbors.frame import FAST_METRICS, LIBRARY_METRICS, NON_NEGATIVE_METRICS, metric_name
 from sclayout.core.neighbors.index import EXACT_UP_TO
+from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.runtime.workers import Workers
 
 _SPARSE_EXACT_METRICS = ("euclidean", "cosine", "manhattan")

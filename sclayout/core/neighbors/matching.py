@@ -1,19 +1,31 @@
 """Each query's best matches among tiled points, and the exact search that meets them all."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from sclayout.core.neighbors.clusters import Neighbors, TiledClusters
+from sclayout.core.neighbors.clusters import TiledClusters
 from sclayout.core.neighbors.grid import BEYOND, ROUNDING, Grid, grid_for, reaches_out
+from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.neighbors.scan import GROUP, remeasure, scan
 from sclayout.core.runtime.lanes import LANES
 from sclayout.core.runtime.tiles import aligned_zeros, tile_count
 from sclayout.core.runtime.workers import Workers
 
-# Tolerances: by this share of its distance, the last neighbour may be farther than a point that was passed over.
-# Under the last one, the distances themselves may err by as much.
-EXACT, APPROXIMATE, ROUGH = 5e-5, 5e-3, 6e-3
+
+class Precision(NamedTuple):
+    """By the share `tolerance` of its distance, the last neighbour may be farther than a point that was passed over.
+
+    So many `spare` matches widen the margin. Unless they are `remeasured`, the distances may err by as much.
+    """
+
+    tolerance: float
+    spare: int = 0
+    remeasured: bool = True
+
+
+EXACT, APPROXIMATE, ROUGH = Precision(5e-5, spare=2), Precision(5e-3), Precision(6e-3, remeasured=False)
 
 
 class Matches:
@@ -45,28 +57,27 @@ def matched(
     clusters: TiledClusters,
     queries: np.ndarray,
     k: int,
-    tolerance: float,
+    precision: Precision,
     visit: Callable[[Matches, np.ndarray | slice], None],
 ) -> Neighbors:
     """Have `visit` search for some rows of the queries: on the grid, and again without it where that may have erred.
 
-    What was passed over is at least as far as the last match was on the grid. Spare matches widen that margin.
+    What was passed over is at least as far as the last match was on the grid.
     """
-    grid, kept = clusters.grid, k
-    if grid is not None and tolerance == EXACT:
-        kept = min(k + 2, LANES * tile_count(k + 1))
+    grid = clusters.grid
+    kept = k if grid is None else min(k + precision.spare, LANES * tile_count(k + 1))
     visit(matches := Matches(clusters, queries, kept, grid), slice(None))
     found, best = matches.result()
     if grid is None:
         return Neighbors(found, best)
     steps = np.sqrt(2 * best[:, -1])
     passed_over = np.maximum(steps - ROUNDING, 0) * np.float32(grid.step)
-    rows = np.flatnonzero(reaches_out(matches.queries, steps)) if tolerance == ROUGH else np.arange(len(found))
+    rows = np.arange(len(found)) if precision.remeasured else np.flatnonzero(reaches_out(matches.queries, steps))
     best *= grid.unit
     remeasure(clusters.points, np.ascontiguousarray(queries), rows, best, found)
     found, best = found[:, :k], best[:, :k]
-    doubtful = np.sqrt(best[:, -1]) > (1 + tolerance) * passed_over
-    if len(rows := np.flatnonzero(doubtful | (steps <= ROUNDING) if tolerance == ROUGH else doubtful)):
+    doubtful = np.sqrt(best[:, -1]) > (1 + precision.tolerance) * passed_over
+    if len(rows := np.flatnonzero(doubtful if precision.remeasured else doubtful | (steps <= ROUNDING))):
         visit(matches := Matches(clusters, queries[rows], k, None), rows)
         found[rows], best[rows] = matches.result()
     return Neighbors(found, best)
@@ -77,18 +88,19 @@ def nearest_among(
     queries: np.ndarray,
     k: int,
     workers: Workers,
-    tolerance: float = EXACT,
+    precision: Precision = EXACT,
     label: str | None = None,
+    own: np.ndarray | None = None,
 ) -> Neighbors:
-    """The `k` nearest points of each query, with squared distances. Every point is met."""
-    result, count = Neighbors.empty(len(queries), k), len(clusters.tile_starts) - 1
+    """The `k` nearest points of each query, less its `own`, with squared distances. Every point is met."""
+    result, count = Neighbors.empty(len(queries), k - (own is not None)), len(clusters.tile_starts) - 1
 
     def visit(matches: Matches, _rows: np.ndarray | slice) -> None:
         everyone = np.arange(len(matches.queries), dtype=np.int32)
         matches.visit(np.tile(everyone, count), np.arange(count + 1) * len(everyone))
 
     def search(rows: slice) -> None:
-        result.indices[rows], result.distances[rows] = matched(clusters, queries[rows], k, tolerance, visit)
+        result.put(rows, matched(clusters, queries[rows], k, precision, visit), own)
 
     workers.over(search, len(queries), clusters.piece(len(queries), workers), label)
     return result
@@ -99,8 +111,8 @@ def nearest(
     queries: np.ndarray,
     k: int,
     workers: Workers,
-    tolerance: float = EXACT,
+    precision: Precision = EXACT,
     label: str | None = None,
 ) -> Neighbors:
     """The `k` nearest of `points` for each query, with squared distances."""
-    return nearest_among(TiledClusters.whole(points, grid_for(points), workers), queries, k, workers, tolerance, label)
+    return nearest_among(TiledClusters.whole(points, grid_for(points), workers), queries, k, workers, precision, label)

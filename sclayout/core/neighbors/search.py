@@ -5,14 +5,13 @@ from scipy import sparse
 
 from sclayout.core.matrices import Matrix
 from sclayout.core.neighbors.centres import Homes
-from sclayout.core.neighbors.clusters import Neighbors
 from sclayout.core.neighbors.copies import Rows
 from sclayout.core.neighbors.fitting import fit_index
 from sclayout.core.neighbors.frame import FAST_METRICS, Frame
 from sclayout.core.neighbors.index import EXACT_UP_TO, ClusterIndex, Partition
 from sclayout.core.neighbors.library import LibraryIndex
+from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.neighbors.matching import APPROXIMATE, EXACT
-from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.workers import Workers
 
 
@@ -47,7 +46,8 @@ class Search:
             self._index, self._homes = fit_index(self.points, k, rng, workers, for_layout=for_layout)
             self.partition = self._index.partition
         else:
-            self._index = ClusterIndex(self.points, partition, workers, APPROXIMATE if for_layout else EXACT)
+            precision = EXACT if partition is None and not for_layout else APPROXIMATE
+            self._index = ClusterIndex(self.points, partition, workers, precision)
 
     def renumber(self, workers: Workers) -> Rows:
         """Number the points cluster by cluster from now on, and return their old numbers in the new order.
@@ -75,37 +75,19 @@ class Search:
 
     def others(self, k: int, workers: Workers, rows: np.ndarray | None = None) -> Neighbors:
         """The `k` nearest other points of each point, or of those in `rows`."""
-        found = self._nearest(self.points if rows is None else self.points[rows], k + 1, workers, own=rows is None)
-        own = np.arange(self.count) if rows is None else rows
-        result = Neighbors.empty(len(own), max(found.indices.shape[1] - 1, 0))
+        if rows is None:
+            return self._nearest(self.points, k + 1, workers, np.arange(self.count), everyone=True)
+        return self._nearest(self.points[rows], k + 1, workers, rows)
 
-        def drop_self(part: slice) -> None:
-            _drop_own(
-                own[part].astype(np.int32),
-                *(np.ascontiguousarray(each[part]) for each in found),
-                *(each[part] for each in result),
-            )
-
-        workers.over(drop_self, len(own), 4096)
-        return result
-
-    def _nearest(self, queries: Matrix, k: int, workers: Workers, *, own: bool = False) -> Neighbors:
+    def _nearest(
+        self, queries: Matrix, k: int, workers: Workers, own: np.ndarray | None = None, *, everyone: bool = False
+    ) -> Neighbors:
+        """The `k` nearest, less each query's `own` point. `everyone` says that the queries are all the points."""
         k = min(k, self.count)
-        if k == 0 or queries.shape[0] == 0:
-            return Neighbors.empty(queries.shape[0], k)
-        if isinstance(self._index, LibraryIndex):
-            return self._index.query(queries, k, workers, own=own)
-        indices, squared = self._index.query(queries, k, workers, self._homes if own else None)
-        return Neighbors(indices, self.frame.distances(squared))
-
-
-@kernel
-def _drop_own(
-    own: np.ndarray, indices: np.ndarray, distances: np.ndarray, others: np.ndarray, to_others: np.ndarray
-) -> None:
-    """By index, not by distance: a copy of the point may come before it, or push it off the list."""
-    for row in range(len(own)):
-        passed = False
-        for place in range(others.shape[1]):
-            passed |= indices[row, place] == own[row]
-            others[row, place], to_others[row, place] = indices[row, place + passed], distances[row, place + passed]
+        if isinstance(self._index, ClusterIndex) and k and queries.shape[0]:
+            indices, squared = self._index.query(queries, k, workers, self._homes if everyone else None, own)
+            return Neighbors(indices, self.frame.distances(squared))
+        result = Neighbors.empty(queries.shape[0], max(k - (own is not None), 0))
+        if isinstance(self._index, LibraryIndex) and result.indices.size:
+            result.put(slice(0, queries.shape[0]), self._index.query(queries, k, workers, own=everyone), own)
+        return result

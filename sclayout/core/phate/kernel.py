@@ -6,8 +6,8 @@ from scipy import sparse
 from sclayout.core.alpha_decay import alpha_decay
 from sclayout.core.graph.build import Graph, by_rows, row_block, sorted_rows
 from sclayout.core.graph.symmetry import Join, symmetrise
-from sclayout.core.neighbors.clusters import Neighbors
 from sclayout.core.neighbors.index import EXACT_UP_TO
+from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.workers import Workers
 from sclayout.core.sizes import by_size

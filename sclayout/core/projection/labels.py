@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from sclayout.core.graph.build import Graph, by_rows, from_lists
-from sclayout.core.neighbors.clusters import Neighbors
+from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.neighbors.search import Search
 from sclayout.core.projection.logistic import fit_logistic
 from sclayout.core.projection.placement import LISTED, graded_weights

@@ -7,8 +7,8 @@ import numpy as np
 
 from sclayout.core import options
 from sclayout.core.alpha_decay import alpha_decay
-from sclayout.core.neighbors.clusters import Neighbors
 from sclayout.core.neighbors.frame import ANGULAR_METRICS, FAST_METRICS
+from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.neighbors.scan import squared_distance
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.jit import inlined, kernel

@@ -7,8 +7,8 @@ import numpy as np
 from sclayout.core import options
 from sclayout.core.graph.build import nearest_entries, to_lists
 from sclayout.core.matrices import Matrix, as_dense, as_matrix, densify, numeric, refuse_rows
-from sclayout.core.neighbors.clusters import Neighbors
 from sclayout.core.neighbors.frame import metric_name
+from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.neighbors.search import Search
 from sclayout.core.projection.placement import FixedMap, Placement, at_modes, place
 from sclayout.core.runtime.workers import SERIAL, start_workers

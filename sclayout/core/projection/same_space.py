@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sclayout.core.neighbors.clusters import Neighbors, TiledClusters
+from sclayout.core.neighbors.clusters import TiledClusters
 from sclayout.core.neighbors.grid import grid_for
+from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.neighbors.matching import APPROXIMATE, nearest_among
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.workers import SERIAL, Workers

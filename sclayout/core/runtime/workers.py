@@ -110,6 +110,11 @@ def slices(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, max(count, 1), size)]
 
 
+def rows_holding(amount: int, rows: int, total: int) -> int:
+    """How many of so many `rows` hold this `amount` of the `total` that all hold."""
+    return 1 + amount * rows // (total + 1)
+
+
 def progress(items: Iterable[Item], total: int, label: str) -> Iterable[Item]:
     """Show a bar in a terminal or a notebook, once the loop has proved slow."""
     if not ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())):

@@ -11,7 +11,7 @@ import numpy as np
 from sclayout.core.graph.build import Graph, csr, distance_graph
 from sclayout.core.graph.paths import edge_lengths
 from sclayout.core.matrices import mid_ranks
-from sclayout.core.neighbors.clusters import Neighbors
+from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.workers import Workers
 from sclayout.core.umap.levels import Level

@@ -7,7 +7,7 @@ import numpy as np
 
 from sclayout.core.graph.build import Graph, by_rows, sorted_rows
 from sclayout.core.graph.symmetry import Join, symmetrise
-from sclayout.core.neighbors.clusters import Neighbors
+from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.runtime.jit import inlined, kernel
 from sclayout.core.runtime.lanes import (
     LANES,

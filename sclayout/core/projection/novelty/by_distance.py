@@ -6,8 +6,8 @@ import numpy as np
 
 from sclayout.core.matrices import spaced_rows
 from sclayout.core.neighbors.centres import nearest_centres
-from sclayout.core.neighbors.clusters import Neighbors
 from sclayout.core.neighbors.kmeans import cluster_labels, group_means
+from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.workers import SERIAL, Workers
 
