@@ -139,6 +139,14 @@ def test_outliers_and_tiny_components_do_not_squash_the_rest(tool):
     assert layout_scores(points, positions[:800]).trustworthiness > 0.9
 
 
+def test_specks_on_all_sides_leave_the_canvas_to_the_rest(tool):
+    points = noisy_tree(3000)[0]
+    headings = np.random.default_rng(0).normal(size=(10, 1, 50)) * np.geomspace(5, 50, 10)[:, None, None]
+    positions = lay_out(tool, np.vstack([points, *(headings + points[:8] / 10)]))
+    assert np.ptp(positions[:3000], axis=0).max() > 0.6 * np.ptp(positions, axis=0).max()
+    assert cdist(positions[3000:], positions[:3000]).min() > 0.02 * np.ptp(positions, axis=0).max()
+
+
 @pytest.mark.parametrize("count", [600, 12_000])
 def test_a_line_stays_a_curve(tool, count):
     along = np.linspace(0, 1, count)

@@ -9,26 +9,30 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from sclayout.core.mds import smacof
-from sclayout.core.neighbors.kmeans import group_means
+from sclayout.core.neighbors.clusters import stable_order, starts_of
 from sclayout.core.pca import principal_scores
 from sclayout.core.runtime.workers import Workers
 
 _MARGIN = 1.25
 # No two islands lie farther apart than this many radii of the whole, so an outlier cannot squash the rest.
 _WIDEST = 5.0
+# Outside so large a share of the cells, the room is this share of the whole's radius, and so many of an island's own.
+_NEARLY_ALL, _LEAST_ROOM, _OWN_ROOM = 0.95, 0.1, 2.0
 _FITTED = 200
 
 
 def arrange(positions: np.ndarray, component: np.ndarray, centroids: np.ndarray | None, workers: Workers) -> np.ndarray:
     """Move and scale each component's cells. Without `centroids`, all components count as equally far apart."""
     sizes = np.bincount(component)
-    centred = positions - group_means(positions, component, len(sizes))[component]
+    grouped, starts = positions[stable_order(component, len(sizes))], starts_of(sizes)[:-1]
+    # Most cells may lie at one end of an island, so a circle around their mean would be half empty.
+    centred = positions - (np.minimum.reduceat(grouped, starts) + np.maximum.reduceat(grouped, starts))[component] / 2
     extents = np.zeros(len(sizes), np.float32)
     np.maximum.at(extents, component, np.linalg.norm(centred, axis=1))
     radii = np.sqrt(sizes / sizes.sum())
     if centroids is None:
         centroids = np.random.default_rng(0).standard_normal((len(sizes), 64))
-    centres = _without_overlap(_wanted_centres(centroids, radii, positions.shape[1], workers), radii)
+    centres = _without_overlap(_drawn_in(_wanted_centres(centroids, radii, positions.shape[1], workers), radii), radii)
     unit = extents[sizes.argmax()] / radii.max() or 1.0  # the largest keeps its potential distances
     scales = radii / np.where(extents > 0, extents, 1)
     return (unit * (centred * scales[component, None] + centres[component])).astype(np.float32)
@@ -50,6 +54,16 @@ def _wanted_centres(centroids: np.ndarray, radii: np.ndarray, width: int, worker
     centres = fitted[to_largest.argmin(axis=1)].astype(np.float64)
     centres[largest] = fitted
     return centres
+
+
+def _drawn_in(centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """Beyond the circle that holds nearly all the cells, an island gets room by its own size."""
+    offsets = centres - radii**2 @ centres
+    lengths = np.linalg.norm(offsets, axis=1)
+    reach = np.quantile(lengths + radii, _NEARLY_ALL, weights=radii**2, method="inverted_cdf")
+    beyond = np.maximum(lengths - reach, 0)
+    kept = beyond / np.hypot(1, beyond / (_LEAST_ROOM + _OWN_ROOM * radii))
+    return centres - offsets * ((beyond - kept) / np.maximum(lengths, reach))[:, None]
 
 
 def _without_overlap(centres: np.ndarray, radii: np.ndarray) -> np.ndarray:

@@ -201,7 +201,7 @@ class _Maps:
 
         layouts = []
         for number, t in enumerate(times):
-            if has_mixed(powers[main][0]):
+            if t > 1 and has_mixed(powers[main][0]):
                 warnings.warn(
                     f"By t={t} diffusion has mixed all the cells evenly, so this map shows only rounding errors. "
                     "Use a smaller t.",
