@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import KNeighborsClassifier
 
 import sclayout as scl
 from benchmarks import studies
@@ -58,6 +59,14 @@ def test_phate_keeps_four_smooth_lineages_whole(t, data_folder):
 @pytest.mark.parametrize(("name", "t"), [("guo2010", 17), ("worm_embryo", 16)])
 def test_the_knee_is_the_phate_packages(name, t, data_folder):
     assert scl.core.phate_layout(load(name, data_folder)[0]).t == t
+
+
+def test_a_shallow_spatial_panel_is_laid_out_by_type_and_can_be_mapped_onto(data_folder):
+    cells = anndata.read_h5ad(data_folder / "studies" / "spatial_osmfish_cortex.h5ad")
+    atlas, query = cells[::2].copy(), cells[1::2].copy()
+    vote = KNeighborsClassifier(15).fit(lay_out("umap_lite", atlas), atlas.obs["label"])
+    scl.tl.project_onto(query, atlas)
+    assert vote.score(query.obsm["X_umap_lite_projected"], query.obs["label"]) > 0.55  # 0.4 at a sum of 10,000
 
 
 def test_the_knee_between_landmarks_does_not_depend_on_the_seed(data_folder):

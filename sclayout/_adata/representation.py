@@ -23,7 +23,7 @@ from sclayout.core.matrices import Matrix, as_matrix, densify, numeric, refuse_r
 from sclayout.core.runtime.memory import require_memory
 from sclayout.core.runtime.workers import Workers, start_workers
 from sclayout.genes import pca
-from sclayout.genes.features import USUAL_TARGET, Normalised, invalid_rows
+from sclayout.genes.features import USUAL_TARGET, Normalised, invalid_rows, suitable_target
 
 # As in Scanpy: up to this many columns are used as they are, and a PCA has this many components.
 NARROW = 50
@@ -62,7 +62,8 @@ class Representation:
     @property
     def record(self) -> dict[str, Any]:
         """The entries for `uns[...]["params"]`."""
-        steps = f"{pca.RECIPE.format(USUAL_TARGET)}, on up to {self.n_pcs or pca.COMPONENTS} axes of its variable genes"
+        recipe = pca.RECIPE.format(f"the sum at which a typical detected gene counts {pca.TYPICAL_COUNT:g}")
+        steps = f"{recipe}, on up to {self.n_pcs or pca.COMPONENTS} axes of its variable genes"
         preprocessing = steps if self.of_counts else None
         return {"use_rep": self.key, "n_pcs": self.n_pcs, "layer": self.layer, "preprocessing": preprocessing}
 
@@ -129,15 +130,19 @@ def _components_of_counts(counts: Counts, adata: AnnData, count: int, workers: W
     """The PCA that a reference without a space gets. `X` is read in blocks, so it may stay on disk."""
     genes, size = np.arange(counts.matrix.shape[1]), expression_block_rows(counts.matrix)
 
-    def normalised(rows: slice | np.ndarray) -> Normalised:
+    def normalised(rows: slice | np.ndarray, target: float) -> Normalised:
         values = counts.rows(rows)
-        return Normalised.to(values, values.sum(axis=1, dtype=np.float64), USUAL_TARGET, genes)
+        return Normalised.to(values, values.sum(axis=1, dtype=np.float64), target, genes)
 
     bad = workers.over(lambda rows: invalid_rows(counts.rows(rows)) + rows.start, adata.n_obs, size)
     refuse_rows(np.concatenate(bad), adata.n_obs, counts.name, "negative, NaN or infinite", adata.obs_names)
     sample = np.sort(np.random.default_rng(0).permutation(adata.n_obs)[: pca.FITTED_CELLS])
-    linear = pca.own_pca(normalised(sample), USUAL_TARGET, counts.expression.variable_genes, workers, count)
-    return np.concatenate(workers.over(lambda rows: linear.embed(normalised(rows)), adata.n_obs, size, "PCA"))
+    fitted = normalised(sample, USUAL_TARGET)
+    target = suitable_target(fitted, pca.TYPICAL_COUNT)
+    fitted = fitted._replace(factors=fitted.factors * np.float32(target / USUAL_TARGET))
+    linear = pca.own_pca(fitted, target, counts.expression.variable_genes, workers, count)
+    del fitted
+    return np.concatenate(workers.over(lambda rows: linear.embed(normalised(rows, target)), adata.n_obs, size, "PCA"))
 
 
 def _principal_components(values: Matrix, adata: AnnData, count: int) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from sclayout.core.matrices import spaced_rows
 from sclayout.core.products import times
 from sclayout.core.runtime.jit import kernel
 
@@ -45,6 +46,17 @@ class Normalised(NamedTuple):
             part.sum_duplicates()
         np.log(np.add(part.data, 1, out=part.data), out=part.data)  # log1p is vectorised only for AVX-512
         return part
+
+
+def suitable_target(at_usual: Normalised, typical_count: float) -> float:
+    """The sum at which a typical detected gene counts so much, or the usual one if that is less.
+
+    A sum far above the cells' depth would make the step from no count to one outweigh all others.
+    """
+    few = at_usual.rows(spaced_rows(len(at_usual.factors), 200))
+    values = few.counts.data * np.repeat(few.factors, np.diff(few.counts.indptr))
+    typical = np.median(values[values > 0]) if values.any() else 1.0
+    return float(USUAL_TARGET * min(1, typical_count / typical))
 
 
 @dataclass(frozen=True)

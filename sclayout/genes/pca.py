@@ -11,7 +11,9 @@ from sclayout.genes.features import Features, LinearMap, Normalised
 COMPONENTS = 30
 # Axes are fitted on this many cells, and applied to all.
 FITTED_CELLS = 12_000
-RECIPE = "normalised to {:.6g}, log base e, scaled by its own cells, clipped at 10"
+# Cells are normalised so that a typical detected gene counts this much.
+TYPICAL_COUNT = 1.0
+RECIPE = "normalised to {}, log base e, scaled by its own cells, clipped at 10"
 _HINTED_GENES = range(100, 4001)
 
 
@@ -27,7 +29,7 @@ def own_pca(
     features, values, centre = standardised(cells, genes)
     count = min(count, *values.shape)
     weights = _top_eigenvectors(gram(values, centre, workers), count).astype(np.float64)
-    return LinearMap(target, features, centre, weights, np.zeros(count), "own PCA", 0.0, RECIPE.format(target))
+    return LinearMap(target, features, centre, weights, np.zeros(count), "own PCA", 0.0, RECIPE.format(f"{target:.6g}"))
 
 
 def _top_eigenvectors(matrix: np.ndarray, count: int) -> np.ndarray:

@@ -39,7 +39,9 @@ def learn(
     error, penalty = min(zip(map(held_out_error, _PENALTIES), _PENALTIES, strict=True))
     squares += gram(test, centre, workers)
     weights = _ridge(squares, products + _products(test, centre, goal[held_out]), penalty * len(stored))
-    return LinearMap(target, features, centre, weights * unit, origin, "regression", error, RECIPE.format(target))
+    return LinearMap(
+        target, features, centre, weights * unit, origin, "regression", error, RECIPE.format(f"{target:.6g}")
+    )
 
 
 def _best_explained(cells: Normalised, goal: np.ndarray, workers: Workers) -> np.ndarray:

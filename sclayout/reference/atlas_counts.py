@@ -14,7 +14,7 @@ from sclayout._adata.expression import Expression, all_expression, frame, read_r
 from sclayout.core.matrices import densify, numeric
 from sclayout.core.runtime.workers import Workers
 from sclayout.genes import pca, regression
-from sclayout.genes.features import USUAL_TARGET, LinearMap, Normalised
+from sclayout.genes.features import USUAL_TARGET, LinearMap, Normalised, suitable_target
 from sclayout.genes.mixed import mixture_in
 from sclayout.genes.names import GeneNames, match_genes
 from sclayout.genes.recipe import replay
@@ -115,6 +115,8 @@ def find_route(
 
     source = sources[0]
     target = source.source.scale.target or USUAL_TARGET
+    if stored is None:
+        target = suitable_target(source.cells(USUAL_TARGET), pca.TYPICAL_COUNT)
     cells, hinted = source.cells(target), source.hinted_genes(key)
     if not cells.counts.data.any():
         raise NoGeneRouteError(f"the reference's {source.source.name} is all zeros")

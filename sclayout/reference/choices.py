@@ -6,6 +6,8 @@ import numpy as np
 from anndata import AnnData
 
 from sclayout._adata import keys
+from sclayout._adata.counts import usable_counts
+from sclayout._adata.expression import all_expression
 from sclayout._adata.provenance import map_origin
 from sclayout._adata.representation import INTERNAL_PCA, Representation, read_map
 
@@ -31,6 +33,8 @@ def choose_space(
         return Representation(key), (origin and origin[0].key == key and origin.metric) or "euclidean", "given"
     if origin and origin.representation.key not in ("X", INTERNAL_PCA):
         return origin.representation, origin.metric or "euclidean", origin.reason
+    if origin and not keys.spelled(atlas.obsm, "X_pca") and usable_counts(atlas, all_expression(atlas), unscale=True):
+        return None, "euclidean", "its map was built from its expression, so it is a new PCA of that"
     if candidates := [key for key in keys.space_keys(atlas) if key not in maps]:
         return Representation(candidates[0]), "euclidean", "the first candidate"
     return None, "euclidean", "the atlas has no space, so it is a new PCA of its expression"

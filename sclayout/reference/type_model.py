@@ -3,14 +3,13 @@
 import numpy as np
 from scipy import sparse
 
-from sclayout.core.matrices import spaced_rows
 from sclayout.core.neighbors.kmeans import group_rows
 from sclayout.core.products import column_moments
 from sclayout.core.projection.hierarchy import find_types
 from sclayout.core.projection.logistic import fit_logistic
 from sclayout.core.projection.prototypes import Prototypes, split_types
 from sclayout.core.runtime.workers import Workers
-from sclayout.genes.features import USUAL_TARGET, Normalised
+from sclayout.genes.features import USUAL_TARGET, suitable_target
 from sclayout.reference.atlas_counts import AtlasCounts
 from sclayout.reference.contents import TypeModel
 
@@ -30,7 +29,7 @@ def fit_type_model(
     """From the atlas's sample, and the class codes of the annotations with these numbers."""
     cell_types, types = find_types(points, columns, rng, workers)
     rows = with_rare_types(counts.sample, types, rng)
-    target = _target(counts.cells(USUAL_TARGET))
+    target = suitable_target(counts.cells(USUAL_TARGET), _TYPICAL_COUNT)
     cells = counts.cells(target, None if len(rows) == len(counts.sample) else rows)
     logged, points, types = cells.logged(cells.genes), points[rows], types[rows]
     prototype = split_types(points, types, cell_types.labelled, rng, workers)
@@ -46,14 +45,6 @@ def with_rare_types(sample: np.ndarray, types: np.ndarray, rng: np.random.Genera
     sampled = np.bincount(types[sample], None, types.max() + 1)
     rare = (rows for rows, count in zip(group_rows(types), sampled, strict=True) if count < _CELLS_PER_TYPE)
     return np.unique(np.concatenate([sample, *(rng.permutation(rows)[:_CELLS_PER_TYPE] for rows in rare)]))
-
-
-def _target(cells: Normalised) -> float:
-    """A sum far above the cells' depth would make the step from no count to one outweigh all others."""
-    few = cells.rows(spaced_rows(len(cells.factors), 200))
-    values = few.counts.data * np.repeat(few.factors, np.diff(few.counts.indptr))
-    typical = np.median(values[values > 0]) if values.any() else 1.0
-    return float(USUAL_TARGET * min(1, _TYPICAL_COUNT / typical))
 
 
 def _panel_weights(logged: sparse.csr_array, types: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -19,14 +19,16 @@ def counts():
 def test_raw_counts_are_normalised_and_reduced(tool, counts):
     before = counts.X.copy()
     assert purity(lay_out(tool, counts), counts.obs["type"].cat.codes) > 0.99
-    assert "normalised to 10000" in counts.uns[tool]["params"]["preprocessing"]
+    assert "a typical detected gene counts 1" in counts.uns[tool]["params"]["preprocessing"]
     assert (before != counts.X).nnz == 0
     scl.tl.layout_quality(counts)
     assert counts.uns[f"{tool}_quality"]["params"]["preprocessing"] == counts.uns[tool]["params"]["preprocessing"]
 
 
 def test_the_space_is_the_usual_recipe(counts):
-    logged = log_normalised(counts).X.toarray().astype(float)
+    counts = counts[:200].copy()  # all of which set the sum
+    shares = counts.X.toarray().astype(float) / counts.X.toarray().sum(axis=1, keepdims=True)
+    logged = np.log1p(shares / np.median(shares[shares > 0]))
     scaled = ((logged - logged.mean(axis=0)) / logged.std(axis=0, ddof=1)).clip(-10, 10)
     left, values, _ = np.linalg.svd(scaled - scaled.mean(axis=0), full_matrices=False)
     scl.pp.neighbors(counts, n_pcs=8)
@@ -65,3 +67,10 @@ def test_a_map_of_counts_is_scored_in_its_own_space_after_x_is_normalised(counts
     counts.X = counts.X.toarray() - 1
     with refused("made from raw counts", counts):
         scl.tl.layout_quality(counts)
+
+
+def test_a_map_of_counts_is_not_mapped_onto_through_an_unrelated_space(counts):
+    counts.obsm["proteins"] = np.random.default_rng(0).normal(size=(500, 20))
+    positions = lay_out("umap_lite", counts)
+    placed = scl.tl.project_onto(counts, counts, correct=False, copy=True).obsm["X_umap_lite_projected"]
+    assert np.median(np.linalg.norm(placed - positions, axis=1)) < 0.01 * np.ptp(positions)
