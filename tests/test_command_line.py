@@ -67,6 +67,14 @@ def test_a_reference_is_built_and_mapped_onto(query, atlas, tmp_path):
     assert (tmp_path / "results/report.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_warning_names_the_file_to_look_in(capsys):
+    with scanpy_quietly():
+        simulate_counts(400, 3, ["T4", "NK", "Novel"]).write_h5ad("novel.h5ad")
+    assert main(["map", "novel.h5ad", "atlas.h5ad", "--labels", "type", "-o", "out"]) == 0
+    assert "See novel_groups.csv." in capsys.readouterr().err
+    assert len(pd.read_csv("out/novel_groups.csv")) == 1
+
+
 def test_several_samples_of_any_form_are_mapped_together(tmp_path):
     parts = [simulate_counts(120, seed) for seed in (3, 4, 5)]
     folder, file = as_cell_ranger(parts[0], tmp_path / "one"), as_cell_ranger(parts[1], tmp_path / "two")

@@ -79,8 +79,10 @@ class Projected:
             raise KeyError(f"The projection {self.word!r} placed no cells on a map of this reference.")
         if basis is None:
             return placed[0]
-        basis = self.extensions.get(basis, basis).removesuffix("_extended").removesuffix(f"_{self.word}")
-        return keys.find(placed, basis, "basis", "the maps projected")
+        name = self.extensions.get(basis, basis).removesuffix("_extended").removesuffix(f"_{self.word}")
+        return keys.spelled(placed, name) or keys.find(
+            [*placed, *self.extensions], basis, "basis", "the maps projected"
+        )
 
     def key_on(self, basis: str) -> str | None:
         """Where the cells' positions on a map are."""

@@ -1,11 +1,15 @@
 """The command line."""
 
+import re
 import sys
 import time
 import warnings
 from collections.abc import Sequence
 
 from sclayout.cli.arguments import parser
+
+# What Python's users find in `uns`, `map` writes to files of the same names.
+_STORED_TABLE = re.compile(r"uns\['projected'\]\['(samples|novel_groups)'\]")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -28,5 +32,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             return 130
     for warning in heard:
-        print(f"sclayout: warning: {warning.message}", file=sys.stderr)
+        message = _STORED_TABLE.sub(r"\1.csv", str(warning.message))
+        print(f"sclayout: warning: {message}", file=sys.stderr)
     return 0

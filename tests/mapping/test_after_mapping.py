@@ -36,6 +36,8 @@ def test_an_extended_map_is_drawn_whole_and_goes_with_its_projection(atlas, quer
         scl.pl.projection(result, atlas, basis="X_umap_extended")
     scl.tl.extend_map(result, atlas)
     for stored in round_trips(result, tmp_path):
+        with pytest.raises(KeyError, match=r"basis='X_tsne_extended'.*'X_umap_extended'"):
+            scl.pl.projection(stored, atlas, basis="X_tsne_extended")
         ax = scl.pl.projection(stored, atlas, basis="X_umap_extended", show=False)
         assert all(ax.viewLim.contains(*place) for place in stored.obsm["X_umap_extended"])
         assert "X_umap_extended" not in mapped(stored, atlas).obsm
