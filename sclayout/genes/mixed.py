@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from sclayout.core.neighbors.clusters import starts_of
+from sclayout.core.counting import starts_of
 from sclayout.genes.readings import is_settled
 from sclayout.genes.scale import read_scales
 

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from sclayout._adata import keys
 from sclayout._adata.counts import Counts
+from sclayout.core.counting import starts_of
 from sclayout.core.matrices import Matrix, refuse_rows
-from sclayout.core.neighbors.clusters import starts_of
 from sclayout.core.neighbors.kmeans import group_rows, membership
 from sclayout.core.products import group_sums
 from sclayout.core.projection.novelty.by_distance import Spacing

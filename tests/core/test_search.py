@@ -105,6 +105,13 @@ def test_distinct_rows_rebuild_the_input():
     np.testing.assert_array_equal(values[first][source], values)
 
 
+def test_rows_that_differ_only_in_late_columns_are_distinct():
+    values = np.random.default_rng(0).integers(3, size=(40_000, 10)).astype("f4")
+    first, source = distinct_rows(values, SERIAL)
+    np.testing.assert_array_equal(first, np.sort(np.unique(values, axis=0, return_index=True)[1]))
+    np.testing.assert_array_equal(values[first][source], values)
+
+
 def test_spread_seeds_give_a_rare_group_a_centre():
     points, labels = blobs((3000, 10), gap=60)
     centres = kmeans(points, 16, np.random.default_rng(0), SERIAL)

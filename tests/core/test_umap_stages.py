@@ -1,6 +1,9 @@
+from contextlib import closing
+
 import numba
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.optimize import brentq
 
 from sclayout.core.graph.build import sorted_rows
@@ -10,7 +13,7 @@ from sclayout.core.neighbors.search import Search
 from sclayout.core.runtime.lanes import load, store
 from sclayout.core.runtime.relay import run_rounds
 from sclayout.core.runtime.tiles import tile, untile
-from sclayout.core.runtime.workers import SERIAL
+from sclayout.core.runtime.workers import SERIAL, Workers
 from sclayout.core.umap.curve import fit_curve
 from sclayout.core.umap.edges import tile_edges
 from sclayout.core.umap.epoch import Course, Forces, Nodes, Scratch, falloff, power_law, run_epochs
@@ -45,6 +48,13 @@ def test_lists_become_sorted_rows_with_repeats_and_gaps(width):
     np.testing.assert_allclose(graph.toarray(), expected, rtol=1e-5)
     for join, formula in [(Join.MEAN, (expected + expected.T) / 2), (Join.LARGER, np.maximum(expected, expected.T))]:
         np.testing.assert_allclose(symmetrise(graph, join, SERIAL).toarray(), formula, rtol=1e-5)
+
+
+@pytest.mark.parametrize("threads", [1, 3, 16])
+def test_a_directed_graph_is_joined_alike_in_any_number_of_parts(threads):
+    directed = sparse.random_array((70_000, 70_000), density=3e-5, format="csr", dtype="f4", rng=0)
+    with closing(Workers(threads)) as workers:
+        assert (symmetrise(directed, Join.LARGER, workers) != directed.maximum(directed.T)).nnz == 0
 
 
 def test_curve_has_the_published_values():

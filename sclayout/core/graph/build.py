@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from sclayout.core.counting import starts_of
 from sclayout.core.matrices import Matrix, numeric, require_finite
-from sclayout.core.neighbors.clusters import starts_of
 from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.lanes import INFINITY_BITS, LANES, lane_count, lanes_below, load
@@ -72,17 +72,18 @@ def stacked(blocks: list[Any], workers: Workers) -> Graph:
     """The blocks' rows one after the other. Each leaves the list, and is freed, as soon as it is copied."""
     if len(blocks) == 1:
         return csr(blocks[0].data, blocks[0].indices, blocks[0].indptr, blocks[0].shape[1])
-    starts = starts_of(np.concatenate([np.diff(block.indptr) for block in blocks]))
-    whole = csr(np.empty(starts[-1], np.float32), np.empty(starts[-1], np.int32), starts, blocks[0].shape[1])
-    bounds = starts[starts_of(np.array([block.shape[0] for block in blocks]))]
+    firsts, bounds = (starts_of(np.array(sizes)) for sizes in zip(*((b.shape[0], b.nnz) for b in blocks), strict=True))
+    weights, columns = np.empty(bounds[-1], np.float32), np.empty(bounds[-1], np.int32)
+    starts, width = np.zeros(firsts[-1] + 1, np.int64), blocks[0].shape[1]
 
     def move(part: slice) -> None:
         for number in range(part.start, part.stop):
             block, blocks[number], entries = blocks[number], None, slice(*bounds[number : number + 2])
-            whole.data[entries], whole.indices[entries] = block.data, block.indices
+            weights[entries], columns[entries] = block.data, block.indices
+            starts[firsts[number] + 1 : firsts[number + 1] + 1] = block.indptr[1:] + bounds[number]
 
-    workers.over(move, len(blocks), rows_holding(_ENTRIES_WORTH_A_THREAD, len(blocks), whole.nnz))
-    return whole
+    workers.over(move, len(blocks), rows_holding(_ENTRIES_WORTH_A_THREAD, len(blocks), len(weights)))
+    return csr(weights, columns, starts, width)
 
 
 def row_normalised(graph: Graph, workers: Workers) -> Graph:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from sclayout.core.counting import stable_order, starts_of
 from sclayout.core.graph.build import Graph, by_rows, csr, row_sums
-from sclayout.core.neighbors.clusters import stable_order, starts_of
 from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.workers import Workers
 
@@ -19,7 +19,7 @@ def group_nodes(graph: Graph, mass: np.ndarray, largest: int) -> tuple[np.ndarra
 
 def contract(graph: Graph, group: np.ndarray, count: int, workers: Workers) -> Graph:
     """Sum the weights between groups: S' W S, for the membership matrix S."""
-    return pooled(graph, stable_order(group, count), starts_of(np.bincount(group, None, count)), group, count, workers)
+    return pooled(graph, stable_order(group), starts_of(np.bincount(group, None, count)), group, count, workers)
 
 
 def pooled(

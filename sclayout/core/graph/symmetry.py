@@ -1,14 +1,19 @@
 """One weight for each pair of cells, from the two that they give each other."""
 
 from enum import IntEnum
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from sclayout.core.counting import starts_of
 from sclayout.core.graph.build import Graph, by_rows, csr, row_block
 from sclayout.core.runtime.jit import inlined, kernel
 from sclayout.core.runtime.workers import Workers
+
+# In transposing, each part holds a count for every column.
+_MOST_PARTS, _LEAST_ROWS = 8, 8192
 
 
 class Join(IntEnum):
@@ -19,7 +24,7 @@ class Join(IntEnum):
 
 def symmetrise(directed: Graph, join: Join, workers: Workers, *, loops: bool = False) -> Graph:
     """The joined graph, with sorted rows and no stored zeros. With `loops`, 1 is added along the diagonal."""
-    transposed = directed.T.tocsr()
+    transposed = _transposed(directed, workers)
 
     def join_rows(rows: slice) -> Graph:
         forward, backward = row_block(directed, rows), row_block(transposed, rows)
@@ -42,7 +47,37 @@ def symmetrise(directed: Graph, join: Join, workers: Workers, *, loops: bool = F
     return by_rows(join_rows, directed.shape[0], workers)
 
 
+def _transposed(graph: Graph, workers: Workers) -> Graph:
+    """Each part of the rows counts its entries by column, and then writes them behind those of the parts before it."""
+    count, weights = graph.shape[0], graph.data.astype(np.float32, copy=False)
+    size = max(-(-count // min(workers.count, _MOST_PARTS)), _LEAST_ROWS)
+    places = np.zeros((count // size + 2, count), np.int32)
+    workers.over(lambda rows: _tally(row_block(graph, rows).indices, places[rows.start // size + 1]), count, size)
+    for before, own in pairwise(places):
+        own += before
+    result = csr(np.empty(graph.nnz, np.float32), np.empty(graph.nnz, np.int32), starts_of(places[-1]), count)
+    sides = (graph.indptr, graph.indices, weights), (result.indptr, result.indices, result.data)
+    workers.over(lambda rows: _turn_rows(*sides, rows.start, rows.stop, places[rows.start // size]), count, size)
+    return result
+
+
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@kernel
+def _tally(columns: np.ndarray, counts: np.ndarray) -> None:
+    for entry in range(len(columns)):
+        counts[np.uint32(columns[entry])] += 1
+
+
+@kernel
+def _turn_rows(source: Rows, target: Rows, first: int, last: int, places: np.ndarray) -> None:
+    for row in range(first, last):
+        for entry in range(np.uintp(source[0][row]), np.uintp(source[0][row + 1])):
+            column = np.uint32(source[1][entry])
+            at = np.uint32(target[0][column] + places[column])
+            target[1][at], target[2][at] = row, source[2][entry]
+            places[column] += 1
 
 
 @inlined

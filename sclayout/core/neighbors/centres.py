@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sclayout.core.neighbors.clusters import TiledClusters, stable_order
+from sclayout.core.counting import stable_order
+from sclayout.core.neighbors.clusters import TiledClusters
 from sclayout.core.neighbors.grid import BEYOND, Grid, grid_for, reaches_out
 from sclayout.core.neighbors.scan import GROUP, MEMBERS, tile_scores
 from sclayout.core.runtime.jit import inlined, kernel
@@ -141,10 +142,8 @@ class Centres:
             within = Range(self.gaps, home.copy(), squares[0].copy())
         else:
             tile, (to_tile, _) = self.coarse._nearest(queries, grid)
-            rows, within = (
-                stable_order(tile, len(self.gaps)).astype(np.int32),
-                self._range(LANES * tile, to_tile, to_tile, _HOME_COSINE),
-            )
+            rows = stable_order(tile).astype(np.int32)
+            within = self._range(LANES * tile, to_tile, to_tile, _HOME_COSINE)
         tiles, scratch = self.tiled.tiles(grid), aligned_zeros(2, GROUP, LANES)
         state = np.empty(GROUP, np.int64), scratch, scratch.view(np.int32)
         _find_homes(

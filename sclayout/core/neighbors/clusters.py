@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sclayout.core.counting import starts_of
 from sclayout.core.neighbors.grid import Grid, emptied
 from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.neighbors.scan import GROUP, all_distances
@@ -86,15 +87,3 @@ class TiledClusters:
 
         workers.over(fill, len(tiles), 256)
         return tiles
-
-
-def starts_of(sizes: np.ndarray) -> np.ndarray:
-    """Where each run of the given sizes starts, and where the last one ends."""
-    starts = np.zeros(len(sizes) + 1, np.int64)
-    starts[1:] = sizes
-    return starts.cumsum(out=starts)
-
-
-def stable_order(labels: np.ndarray, count: int) -> np.ndarray:
-    """Row numbers sorted by a label below `count`. NumPy sorts 16-bit keys in linear time."""
-    return np.argsort(labels.astype(np.uint16) if count <= 1 << 16 else labels, kind="stable")

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sclayout.core.counting import stable_order, starts_of
 from sclayout.core.neighbors.centres import Centres, Homes
-from sclayout.core.neighbors.clusters import TiledClusters, stable_order, starts_of
+from sclayout.core.neighbors.clusters import TiledClusters
 from sclayout.core.neighbors.grid import grid_for
 from sclayout.core.neighbors.lists import Neighbors
 from sclayout.core.neighbors.matching import Matches, Precision, matched, nearest_among
@@ -47,7 +48,7 @@ class ClusterIndex:
             self.clusters = TiledClusters.whole(points, grid, workers)
         else:
             count = len(partition.centres)
-            order, sizes = stable_order(partition.home, count), np.bincount(partition.home, None, count)
+            order, sizes = stable_order(partition.home), np.bincount(partition.home, None, count)
             self.clusters = TiledClusters.build(points, order, sizes, grid, workers)
             centres = centres or Centres.ordered(partition.centres, grid, workers)
             self._centres = replace(centres, usual=float(np.median(partition.radii)))
@@ -70,7 +71,7 @@ class ClusterIndex:
             return nearest_among(self.clusters, queries, k, workers, self._precision, _LABEL, own)
         home, to_home, to_sixth = self._centres.homes(queries, workers) if homes is None else homes
         limits = to_sixth + np.float32(partition.reach) * (to_home + partition.radii[home])
-        order = None if (home[:-1] <= home[1:]).all() else stable_order(home, len(partition.centres))
+        order = None if (home[:-1] <= home[1:]).all() else stable_order(home)
         result = Neighbors.empty(len(queries), k - (own is not None))
 
         def search_block(part: slice) -> None:

@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
+from sclayout.core.counting import stable_order
 from sclayout.core.neighbors.centres import Centres, nearest_centres
-from sclayout.core.neighbors.clusters import stable_order
 from sclayout.core.neighbors.frame import Frame
 from sclayout.core.neighbors.grid import Grid, grid_for
 from sclayout.core.runtime.lanes import LANES
@@ -66,8 +66,7 @@ def cluster_labels(points: np.ndarray, count: int, rng: np.random.Generator, wor
 
 def group_rows(group: np.ndarray) -> list[np.ndarray]:
     """Each group's rows, in order."""
-    sizes = np.bincount(group)
-    return np.split(stable_order(group, len(sizes)), np.cumsum(sizes)[:-1])
+    return np.split(stable_order(group), np.cumsum(np.bincount(group))[:-1])
 
 
 def pooled_columns(values: np.ndarray, group: np.ndarray, count: int | None = None) -> np.ndarray:

@@ -58,7 +58,7 @@ class Search:
             return slice(None)
         order = self._index.renumber(workers)
         self.points = self._index.clusters.points
-        self._homes = Homes(*(values[order] for values in self._homes))
+        self._homes = Homes(*workers.map(lambda values: values.take(order), self._homes))
         return order
 
     def query(self, values: Matrix, k: int, workers: Workers) -> Neighbors:
@@ -85,8 +85,9 @@ class Search:
         """The `k` nearest, less each query's `own` point. `everyone` says that the queries are all the points."""
         k = min(k, self.count)
         if isinstance(self._index, ClusterIndex) and k and queries.shape[0]:
-            indices, squared = self._index.query(queries, k, workers, self._homes if everyone else None, own)
-            return Neighbors(indices, self.frame.distances(squared))
+            found = self._index.query(queries, k, workers, self._homes if everyone else None, own)
+            workers.over(lambda rows: self.frame.distances(found.distances[rows]), queries.shape[0], 1 << 15)
+            return found
         result = Neighbors.empty(queries.shape[0], max(k - (own is not None), 0))
         if isinstance(self._index, LibraryIndex) and result.indices.size:
             result.put(slice(0, queries.shape[0]), self._index.query(queries, k, workers, own=everyone), own)

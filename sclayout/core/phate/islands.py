@@ -8,8 +8,8 @@ distance to the others in the data.
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from sclayout.core.counting import stable_order, starts_of
 from sclayout.core.mds import smacof
-from sclayout.core.neighbors.clusters import stable_order, starts_of
 from sclayout.core.pca import principal_scores
 from sclayout.core.runtime.workers import Workers
 
@@ -24,7 +24,7 @@ _FITTED = 200
 def arrange(positions: np.ndarray, component: np.ndarray, centroids: np.ndarray | None, workers: Workers) -> np.ndarray:
     """Move and scale each component's cells. Without `centroids`, all components count as equally far apart."""
     sizes = np.bincount(component)
-    grouped, starts = positions[stable_order(component, len(sizes))], starts_of(sizes)[:-1]
+    grouped, starts = positions[stable_order(component)], starts_of(sizes)[:-1]
     # Most cells may lie at one end of an island, so a circle around their mean would be half empty.
     centred = positions - (np.minimum.reduceat(grouped, starts) + np.maximum.reduceat(grouped, starts))[component] / 2
     extents = np.zeros(len(sizes), np.float32)

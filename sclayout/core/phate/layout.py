@@ -219,7 +219,9 @@ class _Maps:
             if len(sizes) > 1:
                 positions = arrange(positions, nodes.island, _means(self.points, nodes.island[self.stand_ins]), workers)
             stress, fit = float(np.average(stresses, weights=sizes)), geodesic.fit if geodesic else None
-            layouts.append(PhateLayout(positions[self.stand_ins], t, entropy, stress, fit, len(sizes), potential))
+            layouts.append(
+                PhateLayout(positions.take(self.stand_ins, axis=0), t, entropy, stress, fit, len(sizes), potential)
+            )
         return layouts
 
     def _potential(self, times: list[int], count: int) -> np.ndarray:

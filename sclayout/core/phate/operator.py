@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from sclayout.core.counting import stable_order, starts_of
 from sclayout.core.graph.build import Graph, multiply, row_normalised, to_lists
 from sclayout.core.graph.paths import components
 from sclayout.core.graph.source import Cells, Source, symmetric_weights
-from sclayout.core.neighbors.clusters import stable_order, starts_of
 from sclayout.core.neighbors.kmeans import membership
 from sclayout.core.phate.kernel import directed_kernel, searched_kernel, symmetric_kernel
 from sclayout.core.phate.landmarks import assign_landmarks, landmark_operator, smoothing_steps
@@ -49,7 +49,7 @@ class Nodes:
             node = assign_landmarks(kernel, island, most, rng, workers)
             to_nodes, weights = landmark_operator(kernel, node, workers)
         else:
-            order = stable_order(island, len(island))
+            order = stable_order(island)
             node = np.argsort(order)
             to_nodes, weights = membership(node, len(node)), kernel[order][:, order]
         of_node, steps = np.zeros(weights.shape[0], np.intp), smoothing_steps(len(node), weights.shape[0])

@@ -6,7 +6,7 @@ scikit-learn's cannot rescale the columns without changing the penalty, and take
 import numpy as np
 from scipy.special import log_softmax
 
-from sclayout.core.neighbors.clusters import stable_order, starts_of
+from sclayout.core.counting import stable_order, starts_of
 
 _TRAINING_ROWS = 12_000
 _MOST_CLASSES = 1000
@@ -26,7 +26,7 @@ def fit_logistic(
     if np.count_nonzero(sizes) < 2 or count > _MOST_CLASSES:
         return np.zeros((points.shape[1] + 1, count))
     kept = np.minimum(sizes, np.maximum(sizes * _TRAINING_ROWS // sizes.sum(), 20))
-    by_class = shuffled[stable_order(codes[shuffled], count)]
+    by_class = shuffled[stable_order(codes[shuffled])]
     rows = np.concatenate([by_class[start : start + size] for start, size in zip(starts_of(sizes), kept, strict=False)])
     truth, importance = codes[rows], (sizes / np.maximum(kept, 1))[codes[rows]]
     importance = (importance / importance.mean()).astype(np.float32)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sclayout.core.neighbors.clusters import stable_order
+from sclayout.core.counting import stable_order
 from sclayout.core.runtime.workers import Workers
 from sclayout.core.umap import density
 from sclayout.core.umap.density import Charges
@@ -38,7 +38,7 @@ class Descent:
         positions = self._optimised(len(levels) - 1, levels[-1], order, positions, top)[:, :count]
         for depth in reversed(range(max(len(levels) - 1, 1))):
             level = levels[depth]
-            order = stable_order(curve_ranks(positions)[level.parent], len(positions))
+            order = stable_order(curve_ranks(positions)[level.parent])
             positions = spread_to_children(level, positions, self.rng, self.workers)
             stage = self.schedule.middle(len(order)) if depth else self.schedule.cells(len(order))
             if depth == 0 and self.charges is not None:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sclayout.core.counting import starts_of
 from sclayout.core.graph.build import Graph
-from sclayout.core.neighbors.clusters import starts_of
 from sclayout.core.runtime.jit import kernel
 from sclayout.core.runtime.lanes import LANES
 from sclayout.core.runtime.tiles import aligned_zeros, tile_count
