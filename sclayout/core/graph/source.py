@@ -63,7 +63,7 @@ class Source:
         if self.graph is not None or self.points is None:
             return Cells(everyone, everyone, None)
         first, original = distinct_rows(self.points, workers)
-        distinct = self.points if isinstance(first, slice) else self.points.take(first, axis=0)
+        distinct = self.points if isinstance(first, slice) else self.points[first]
         search = Search(distinct, metric, k, seed, workers, for_layout=True)
         order, rank = search.renumber(workers), np.empty(search.count, np.intp)
         rank[order] = np.arange(search.count)
