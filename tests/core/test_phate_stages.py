@@ -6,7 +6,7 @@ from scipy.spatial import procrustes
 from scipy.spatial.distance import cdist, pdist
 
 from benchmarks.data import noisy_tree
-from benchmarks.scores import demap
+from benchmarks.scores import demap, nearest
 from sclayout.core import phate_layout
 from sclayout.core.graph.build import row_normalised
 from sclayout.core.graph.paths import components
@@ -129,6 +129,19 @@ def test_landmarks_give_the_exact_picture():
     points = noisy_tree(1200)[0]
     exact, coarse = phate_layout(points, t=40), phate_layout(points, t=12, n_landmarks=400)
     assert np.corrcoef(pdist(exact.positions), pdist(coarse.positions))[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_clean_tree_is_not_wound_across_itself(seed):
+    rng = np.random.default_rng(seed)
+    spans, roots = 3 * rng.normal(size=(10, 50)), np.zeros((10, 50))
+    for child, parent in enumerate([0, 0, 1, 1, 2, 2, 3, 4, 5], 1):
+        roots[child] = roots[parent] + spans[parent]
+    branch = rng.integers(10, size=10_000)
+    truth = roots[branch] + rng.random((10_000, 1)) * spans[branch]
+    positions = phate_layout(truth + rng.normal(scale=0.3, size=truth.shape)).positions
+    apart = np.linalg.norm(truth[nearest(positions, positions, 6)] - truth[:, None], axis=2)
+    assert apart.max() < 15  # a branch is 21 long
 
 
 def test_geodesic_time_follows_a_noisy_tree_better_than_the_knee():

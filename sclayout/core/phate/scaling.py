@@ -12,7 +12,7 @@ from sclayout.core.runtime.workers import Workers
 # The share of all that leaves a node which ties it to another in the MDS.
 _LIKELY_STEP = 0.1
 # Path lengths have a say where diffusion reaches under this share of the nodes; at most this many times its own.
-_SHORT_REACH, _PATHS_SAY = 0.1, 3.0
+_SHORT_REACH, _PATHS_SAY = 0.4, 3.0
 _PATH_AXES = 8
 
 
