@@ -16,6 +16,8 @@ _RUNS, _RUN_LENGTH = 4, 16
 _LEAST_GENES = 20
 # Shares of the values. Fractional counts, as from RSEM, are known only by being large and mostly zero.
 _LEAST_ZEROS, _LEAST_ZEROS_UNPROVEN = 0.05, 0.5
+# Deep counts, as of antibodies, have few zeros, and a mean over so many times their median.
+_LONG_TAIL = 2.0
 _WHOLE_LAYERS = ("counts", "count", "raw", "raw_counts", "counts_raw", "rawcounts", "umi", "umis", "umi_counts")
 # Another layer holds the whole expression if it is not zero on this share of the main matrix's sum.
 _COVERED_SHARE = 0.95
@@ -117,15 +119,18 @@ def query_counts(query: AnnData, layer: str | None, values: Values | None) -> Co
 def raw_counts(adata: AnnData) -> Counts | None:
     """`X` if it is counts, or proportional to them, of enough genes for a cell's total to be its depth.
 
-    Intensities can be whole numbers too, but they are seldom zero.
+    Intensities can be whole numbers too, but they are seldom zero, and on a log scale they have no long tail.
     """
     expression = Expression.of(adata, None)
     if adata.n_vars < _LEAST_GENES or adata.n_obs == 0:
         return None
     sample = _sample(expression)
     counts = Counts(expression, sample, read_scales(sample))
-    least_zeros = _LEAST_ZEROS if counts.scale.proven else _LEAST_ZEROS_UNPROVEN
-    return counts if counts.scale.kind == "counts" and sample.any() and np.mean(sample == 0) >= least_zeros else None
+    if counts.scale.kind != "counts" or not sample.any():
+        return None
+    if not counts.scale.proven:
+        return counts if np.mean(sample == 0) >= _LEAST_ZEROS_UNPROVEN else None
+    return counts if np.mean(sample == 0) >= _LEAST_ZEROS or sample.mean() > _LONG_TAIL * np.median(sample) else None
 
 
 def _is_as_good(counts: Counts, other: Expression) -> bool:

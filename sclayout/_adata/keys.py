@@ -20,7 +20,10 @@ _NO_EMBEDDING_NAME = re.compile("spatial|^velocity_|^delta_", re.IGNORECASE)
 def require_anndata(value: Any, name: str) -> None:
     """Refuse anything but an AnnData."""
     if not isinstance(value, AnnData):
-        raise TypeError(f"{name} must be an AnnData, not {type(value).__name__}. For plain arrays, use sclayout.core.")
+        remedy = (
+            "Give one modality, as in mdata['rna']" if hasattr(value, "mod") else "For plain arrays, use sclayout.core"
+        )
+        raise TypeError(f"{name} must be an AnnData, not {type(value).__name__}. {remedy}.")
 
 
 def spelled(keys: Iterable[str], key: str) -> str | None:

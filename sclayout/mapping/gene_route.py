@@ -50,8 +50,8 @@ class GeneRoute:
         contents = frozen.contents
         if contents.genes is None:
             raise ValueError(
-                f"The query cannot be mapped from its genes: {contents.no_gene_route}. If the query has "
-                f"{contents.space.key!r} from the same model, give it as use_rep; or choose another reference_rep."
+                f"The query cannot be mapped from its genes: {contents.no_gene_route}. If the query is in the same "
+                f"space, give use_rep={contents.space.key!r}; or choose another reference_rep."
             )
         names, known = GeneNames.of(counts.expression.var, counts.expression.genes), contents.genes.gene_map.names
         match = match_genes(names, known) if gene_names is None else match_through(names, gene_names, known)

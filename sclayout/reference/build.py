@@ -61,7 +61,10 @@ def freeze(
         values, columns = densify(representation.read(atlas)), representation.column_names(atlas)
         points = np.array(values, np.result_type(values, np.float32), order="C")
 
-    route, no_gene_route = None, "it was built for a shared space"
+    route = None
+    no_gene_route = (
+        "the reference's X is taken as markers" if key == "X" else "the reference was built for a shared space"
+    )
     if with_genes and key != "X":
         try:
             route = find_route(atlas, key, None if points is None else points[sample], sample, workers)

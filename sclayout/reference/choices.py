@@ -7,9 +7,9 @@ from anndata import AnnData
 
 from sclayout._adata import keys
 from sclayout._adata.counts import usable_counts
-from sclayout._adata.expression import all_expression
+from sclayout._adata.expression import all_expression, has_x
 from sclayout._adata.provenance import map_origin
-from sclayout._adata.representation import INTERNAL_PCA, Representation, read_map
+from sclayout._adata.representation import INTERNAL_PCA, NARROW, Representation, read_map
 
 
 def choose_maps(atlas: AnnData, basis: Any) -> dict[str, np.ndarray]:
@@ -33,8 +33,14 @@ def choose_space(
         return Representation(key), (origin and origin[0].key == key and origin.metric) or "euclidean", "given"
     if origin and origin.representation.key not in ("X", INTERNAL_PCA):
         return origin.representation, origin.metric or "euclidean", origin.reason
-    if origin and not keys.spelled(atlas.obsm, "X_pca") and usable_counts(atlas, all_expression(atlas), unscale=True):
-        return None, "euclidean", "its map was built from its expression, so it is a new PCA of that"
-    if candidates := [key for key in keys.space_keys(atlas) if key not in maps]:
+    candidates = [key for key in keys.space_keys(atlas) if key not in maps]
+    # A map that was made from expression has nothing to do with any stored space but a PCA.
+    needs_expression = not candidates or (origin is not None and not keys.spelled(atlas.obsm, "X_pca"))
+    readable = usable_counts(atlas, all_expression(atlas), unscale=True) if needs_expression else []
+    if candidates and not readable:
         return Representation(candidates[0]), "euclidean", "the first candidate"
-    return None, "euclidean", "the atlas has no space, so it is a new PCA of its expression"
+    from_counts = "log1p" in atlas.uns or any(each.scale.proven for each in readable)
+    if has_x(atlas) and atlas.n_vars <= NARROW and readable and not from_counts:
+        return Representation("X"), (origin and origin.metric) or "euclidean", "its X holds markers, and no counts"
+    reason = "the map was made from no stored space" if candidates else "the atlas has no space"
+    return None, "euclidean", f"{reason}, so it is a new PCA of its expression"

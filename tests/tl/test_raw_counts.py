@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 import sclayout as scl
-from tests.helpers import LAYOUTS, lay_out, log_normalised, purity, refused, simulate_counts
+from tests.helpers import LAYOUTS, blobs, lay_out, log_normalised, purity, refused, simulate_counts
 
 
 @pytest.fixture
@@ -74,3 +74,21 @@ def test_a_map_of_counts_is_not_mapped_onto_through_an_unrelated_space(counts):
     positions = lay_out("umap_lite", counts)
     placed = scl.tl.project_onto(counts, counts, correct=False, copy=True).obsm["X_umap_lite_projected"]
     assert np.median(np.linalg.norm(placed - positions, axis=1)) < 0.01 * np.ptp(positions)
+
+
+def test_deep_antibody_counts_are_counts():
+    rng = np.random.default_rng(0)
+    kind, means = rng.integers(8, size=1000), np.where(rng.random((8, 40)) < 0.15, 600.0, 20.0)
+    means[:, :3] = 3000  # sticky antibodies, whose noise outweighs the markers on a linear scale
+    counts = rng.poisson(means[kind] * rng.lognormal(0, 0.7, (1000, 1)) * rng.gamma(3, 1 / 3, (1000, 40)))
+    assert (counts == 0).mean() < 0.02
+    assert purity(lay_out("umap_lite", anndata.AnnData(counts)), kind) > 0.98
+
+
+def test_markers_are_not_mapped_as_if_they_were_counts():
+    points, kind = blobs((300, 300, 300), width=12)
+    atlas, query = (anndata.AnnData(points[start::2] + 6, obs={"kind": kind[start::2]}) for start in (0, 1))
+    with refused("taken as markers.*use_rep='X'", query):
+        scl.tl.project_onto(query, atlas, labels="kind")
+    scl.tl.project_onto(query, scl.Reference.from_anndata(atlas, labels="kind"), use_rep="X", check_space=False)
+    np.testing.assert_array_equal(query.obs["kind_projected"], query.obs["kind"])
