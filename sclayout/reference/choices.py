@@ -6,7 +6,7 @@ import numpy as np
 from anndata import AnnData
 
 from sclayout._adata import keys
-from sclayout._adata.counts import usable_counts
+from sclayout._adata.counts import Counts, usable_counts
 from sclayout._adata.expression import all_expression, has_x
 from sclayout._adata.provenance import map_origin
 from sclayout._adata.representation import INTERNAL_PCA, NARROW, Representation, read_map
@@ -35,12 +35,22 @@ def choose_space(
         return origin.representation, origin.metric or "euclidean", origin.reason
     candidates = [key for key in keys.space_keys(atlas) if key not in maps]
     # A map that was made from expression has nothing to do with any stored space but a PCA.
-    needs_expression = not candidates or (origin is not None and not keys.spelled(atlas.obsm, "X_pca"))
-    readable = usable_counts(atlas, all_expression(atlas), unscale=True) if needs_expression else []
-    if candidates and not readable:
+    if candidates and (origin is None or keys.spelled(atlas.obsm, "X_pca") or not _readable(atlas)):
         return Representation(candidates[0]), "euclidean", "the first candidate"
-    from_counts = "log1p" in atlas.uns or any(each.scale.proven for each in readable)
-    if has_x(atlas) and atlas.n_vars <= NARROW and readable and not from_counts:
+    if _holds_markers(atlas):
         return Representation("X"), (origin and origin.metric) or "euclidean", "its X holds markers, and no counts"
     reason = "the map was made from no stored space" if candidates else "the atlas has no space"
     return None, "euclidean", f"{reason}, so it is a new PCA of its expression"
+
+
+def _readable(atlas: AnnData) -> list[Counts]:
+    """Ask only where it decides something: expression on disk may first have to be copied by rows."""
+    return usable_counts(atlas, all_expression(atlas), unscale=True)
+
+
+def _holds_markers(atlas: AnnData) -> bool:
+    """Whether a narrow `X` would be read as counts, though nothing shows that it comes from any."""
+    if not has_x(atlas) or atlas.n_vars > NARROW or "log1p" in atlas.uns:
+        return False
+    readable = _readable(atlas)
+    return bool(readable) and not any(each.scale.proven for each in readable)
